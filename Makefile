@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check
+
+.PHONY: run demo test check format pins
+
+run: .venv/run.stamp
+	$(BIN)/tardis serve
+
+demo: .venv/run.stamp
+	$(BIN)/tardis demo
+
+test: check
+	$(BIN)/pytest -n 3
+
+check: .venv/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/dev.stamp
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+# Moves every pin in constraints.txt to the newest release that pyproject.toml allows.
+pins:
+	$(PYTHON) -m venv --clear .venv
+	$(PIP) install --quiet --editable '.[dev]'
+	$(PIP) freeze --exclude-editable > constraints.txt
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/run.stamp: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) install --quiet --constraint constraints.txt --editable .
+	@touch $@
+
+.venv/dev.stamp: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@ .venv/run.stamp
