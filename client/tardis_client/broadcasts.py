@@ -1,0 +1,67 @@
+"""Broadcast events on this node: handled one at a time, in order, and never retried."""
+
+import asyncio
+import logging
+from collections import deque
+
+from tardis_client.events import Event
+from tardis_client.handlers import IN_HANDLER, Caller, Handler, Handlers
+from tardis_client.protocol import Frame
+
+log = logging.getLogger("tardis_client")
+
+MAX_WAITING = 32 * 1024 * 1024
+EVENT_OVERHEAD = 1024
+
+
+class Broadcasts:
+    """Wherever events may be missing from the queue, a None stands in it, and `on_missed` is called there."""
+
+    def __init__(self, handlers: Handlers, on_missed: list[Handler], caller: Caller) -> None:
+        self.task: asyncio.Task[None] | None = None
+        self._handlers = handlers
+        self._on_missed = on_missed
+        self._caller = caller
+        self._waiting: deque[Event | None] = deque()
+        self._size = 0
+
+    def receive(self, frame: Frame) -> None:
+        for event in map(Event, frame["events"]):
+            if self._size > MAX_WAITING:
+                self.missed()
+                break
+            self._size += _size(event)
+            self._put(event)
+        if frame["missed"]:
+            self.missed()
+
+    def missed(self) -> None:
+        if not self._waiting or self._waiting[-1] is not None:
+            self._put(None)
+
+    def stop(self) -> None:
+        self._waiting.clear()
+
+    def _put(self, event: Event | None) -> None:
+        self._waiting.append(event)
+        if self.task is None or self.task.done():
+            self.task = asyncio.create_task(self._run())
+
+    async def _run(self) -> None:
+        IN_HANDLER.set(self._handlers)
+        while self._waiting:
+            event = self._waiting.popleft()
+            if event is None:
+                log.warning("this node may have missed broadcast events")
+            else:
+                self._size -= _size(event)
+            for handler in self._handlers.matching(event.type) if event else self._on_missed:
+                try:
+                    await self._caller.call(handler, *filter(None, [event]))
+                except Exception:
+                    log.exception("a broadcast handler failed on %r", event)
+            await asyncio.sleep(0)
+
+
+def _size(event: Event) -> int:
+    return len(event.payload) + EVENT_OVERHEAD

@@ -1,0 +1,195 @@
+"""The library's front: publish events, and register handlers for them."""
+
+import asyncio
+import os
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime, timedelta
+from typing import Any, Self, TypeVar
+
+from tardis_client.endpoint import Endpoint
+from tardis_client.errors import ClientClosed, InvalidEvent, TimedOut, seconds
+from tardis_client.events import NewEvent, Receipt, to_wire
+from tardis_client.handlers import IN_HANDLER, Handler, Since, declaration
+from tardis_client.node import Node, Registry
+from tardis_client.protocol import MAX_BATCH, MAX_CREDIT, MAX_TIMEOUT, Frame, Invalid, check_client_id
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+DEFAULT_TIMEOUT = 15.0
+
+
+class Client:
+    """One node of a client id. It connects when first used, and reconnects by itself.
+
+    Handlers run inside `async with client` and during `await client.run()`. Publishing needs neither.
+    """
+
+    def __init__(
+        self,
+        client_id: str,
+        *,
+        url: str | None = None,
+        token: str | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
+        concurrency: int = 16,
+        grace: float | timedelta = 25.0,
+    ) -> None:
+        if type(concurrency) is not int or not 1 <= concurrency <= MAX_CREDIT:
+            raise ValueError(f"concurrency must be a whole number from 1 to {MAX_CREDIT}, not {concurrency!r}")
+        self.id = check_client_id(client_id)
+        self.concurrency = concurrency
+        self.grace = seconds(grace)
+        self._endpoint = lambda: Endpoint.resolve(url, token, ca_file)
+        self._registry = Registry()
+        self._node: Node | None = None
+        self._parents: list[Node] = []
+        self._closed = self._handling = False
+
+    async def publish(
+        self,
+        type: str,
+        payload: object,
+        *,
+        id: str | None = None,
+        key: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        delay: float | timedelta | None = None,
+        at: datetime | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> Receipt:
+        """Returns once the event is on the router's disk. A `str` payload is sent as it is; any other as JSON."""
+        try:
+            stored = self._submit([to_wire(type, payload, id, key, headers, delay, at)], timeout, atomic=False)
+        except Invalid as error:
+            raise InvalidEvent(str(error), error.code, id) from None
+        receipt: Receipt = await stored
+        return receipt
+
+    async def publish_many(
+        self,
+        events: Iterable[NewEvent | tuple[str, object] | Mapping[str, Any]],
+        *,
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> list[Receipt]:
+        """Store all of the events or none. Each is a `NewEvent`, its fields as a dict, or `(type, payload)`."""
+        try:
+            new = list(map(_new_event, events))
+            if len(new) > MAX_BATCH:
+                raise Invalid(f"batch has {len(new):,} events; the limit is {MAX_BATCH:,}", "too_large")
+            if not new:
+                return []
+            wire = [to_wire(e.type, e.payload, e.id, e.key, e.headers, e.delay, e.at) for e in new]
+            stored = self._submit(wire, timeout, atomic=True)
+        except Invalid as error:
+            raise InvalidEvent(str(error), error.code) from None
+        receipts: list[Receipt] = await stored
+        return receipts
+
+    def on(
+        self, *types: str, since: Since | str = None, max_attempts: int | None = None, broadcast: bool = False
+    ) -> Callable[[Function], Function]:
+        """Register a handler for these types or patterns. Returning acks the event; raising retries it."""
+        if not types or callable(types[0]):
+            raise TypeError('name the types to handle, as in @client.on("invoice.*")')
+        if broadcast and (since is not None or max_attempts is not None):
+            raise ValueError("a broadcast has no history and no retries, so no since or max_attempts")
+        declarations = [declaration(pattern, since, max_attempts) for pattern in types]
+
+        def register(function: Function) -> Function:
+            (self._registry.broadcast if broadcast else self._registry.lasting).add(function, declarations)
+            if node := self._live_node():
+                node.loop.call_soon_threadsafe(node.handlers_changed)
+                node.ready.clear()
+            return function
+
+        return register
+
+    def on_missed(self, function: Function) -> Function:
+        """Register a function, of no arguments, to call whenever this node may have missed broadcast events."""
+        self._registry.on_missed.append(Handler.of(function))
+        return function
+
+    async def ready(self, timeout: float = DEFAULT_TIMEOUT) -> None:
+        """Wait until the router is reached and, if handlers are running, their subscriptions are stored."""
+        await asyncio.sleep(0)  # A task that was just made to call `run` gets to do so first.
+        node = self._started_node()
+        waiting = asyncio.ensure_future(node.ready.wait())
+        try:
+            either: list[asyncio.Future[Any]] = [waiting, node.ended]
+            done, _ = await asyncio.wait(either, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            waiting.cancel()
+        if node.ended.done():
+            raise node.ended.result() or ClientClosed("the client was closed first", "closed")
+        if not done:
+            raise TimedOut(f"gave up after {timeout:g} s: {node.trouble() or 'no answer'}", "timeout")
+
+    async def run(self) -> None:
+        """Handle events until cancelled or closed. Either way, running handlers get their `grace`."""
+        node = self._open()
+        try:
+            failure = await asyncio.shield(node.ended)
+        except asyncio.CancelledError:
+            await self.close()
+            raise
+        if failure:
+            raise failure
+
+    async def close(self, grace: float | timedelta | None = None) -> None:
+        """Finish running handlers, send their acks and all publishes, and give the other events back."""
+        self._closed, self._handling = True, False
+        if node := self._live_node():
+            ended = node.close(self.grace if grace is None else seconds(grace))
+            # A handler that waited for its own client here would be waiting for itself.
+            if IN_HANDLER.get() not in (self._registry.lasting, self._registry.broadcast):
+                await asyncio.shield(ended)
+
+    async def __aenter__(self) -> Self:
+        self._open()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def _open(self) -> Node:
+        self._closed, self._handling = False, True
+        node = self._started_node()
+        node.start_handling()
+        return node
+
+    def _submit(self, events: list[Frame], timeout: float, *, atomic: bool) -> asyncio.Future[Any]:
+        if not 0 < timeout <= MAX_TIMEOUT:
+            raise Invalid(f"timeout must be more than 0 and at most {MAX_TIMEOUT} seconds")
+        return self._started_node().publisher.submit(events, timeout, atomic=atomic)
+
+    def _live_node(self) -> Node | None:
+        node = self._node
+        if node is not None and node.pid != os.getpid():
+            # After a fork, the parent's connection must be neither used nor torn down.
+            self._parents.append(node)
+            node = self._node = None
+            self._handling = False
+        return None if node is None or node.ended.done() or node.loop.is_closed() else node
+
+    def _started_node(self) -> Node:
+        node = self._live_node()
+        if node is None:
+            if self._closed:
+                raise ClientClosed("the client is closed; open it again with `async with` or `run`", "closed")
+            node = self._node = Node(self.id, self._endpoint, self.concurrency, self._registry)
+            if self._handling:
+                node.start_handling()
+        elif node.loop is not asyncio.get_running_loop():
+            raise RuntimeError("this client is in use on another event loop; each loop needs its own")
+        return node
+
+
+def _new_event(event: NewEvent | tuple[str, object] | Mapping[str, Any]) -> NewEvent:
+    match event:
+        case NewEvent():
+            return event
+        case (event_type, payload):
+            return NewEvent(event_type, payload)
+        case {"type": _, "payload": _} if NewEvent.__dataclass_fields__.keys() >= event.keys():
+            return NewEvent(**event)
+    raise Invalid("each event must be a NewEvent, a dict of its fields, or a (type, payload) pair")

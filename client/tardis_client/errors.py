@@ -1,0 +1,56 @@
+"""What the library raises, and what a handler may raise to say more than "it failed"."""
+
+from datetime import timedelta
+
+from tardis_client.protocol import check_delay
+
+
+class TardisError(Exception):
+    """`maybe_stored` is False only when it is certain that the event is not in the router.
+
+    If it is True, publish again with `id=error.event_id`: that cannot store the event twice.
+    """
+
+    def __init__(self, message: str, code: str = "", event_id: str | None = None, maybe_stored: bool = False) -> None:
+        super().__init__(message)
+        self.code = code
+        self.event_id = event_id
+        self.event_ids = [] if event_id is None else [event_id]
+        """For `publish_many`, the id of each event."""
+        self.maybe_stored = maybe_stored
+
+
+class InvalidEvent(TardisError, ValueError):
+    """The event cannot be published as it is. Nothing was sent."""
+
+
+class Refused(TardisError):
+    """The router said no. `code` says why."""
+
+
+class TimedOut(TardisError):
+    """No answer came in time. Nothing is sent again after this."""
+
+
+class CannotConnect(TardisError):
+    """The URL, the token or the certificate is wrong, so trying again would not help."""
+
+
+class ClientClosed(TardisError):
+    """The client was closed first."""
+
+
+class Retry(Exception):
+    """Raise it from a handler to have the event again after a wait of your choice."""
+
+    def __init__(self, message: str = "", *, after: float | timedelta | None = None) -> None:
+        super().__init__(message)
+        self.after = None if after is None else check_delay(seconds(after))
+
+
+class Reject(Exception):
+    """Raise it from a handler to make the event a dead letter at once."""
+
+
+def seconds(duration: float | timedelta) -> float:
+    return duration.total_seconds() if isinstance(duration, timedelta) else duration

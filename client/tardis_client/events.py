@@ -1,0 +1,105 @@
+"""Events as a program sees them: going out, stored, and arriving."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from tardis_client.errors import seconds
+from tardis_client.protocol import Frame, Invalid
+
+
+@dataclass(frozen=True, slots=True)
+class NewEvent:
+    """One event for `publish_many`. The fields are the arguments of `publish`."""
+
+    type: str
+    payload: object
+    _: KW_ONLY
+    id: str | None = None
+    key: str | None = None
+    headers: Mapping[str, str] | None = None
+    delay: float | timedelta | None = None
+    at: datetime | None = None
+
+
+class Receipt(NamedTuple):
+    id: str
+    seq: int
+    duplicate: bool
+    subscribers: list[str]
+
+
+class Event:
+    __slots__ = ("_published_at", "attempt", "headers", "id", "key", "payload", "publisher", "seq", "type")
+
+    def __init__(self, fields: Frame) -> None:
+        self.id: str = fields["id"]
+        self.seq: int = fields["seq"]
+        self.type: str = fields["type"]
+        self.payload: str = fields["payload"]
+        self.key: str | None = fields["key"]
+        self.headers: dict[str, str] = fields["headers"]
+        self.publisher: str = fields["publisher"]
+        self.attempt: int = fields.get("attempt", 1)
+        self._published_at: str = fields["published_at"]
+
+    @property
+    def published_at(self) -> datetime:
+        return datetime.fromisoformat(self._published_at)
+
+    def json(self) -> Any:
+        """The payload, parsed. Integers of any size stay exact, which orjson would not see to."""
+        return json.loads(self.payload)
+
+    def as_dict(self) -> dict[str, Any]:
+        """Every field, as JSON can hold it."""
+        names = ("id", "seq", "type", "payload", "key", "headers", "publisher", "attempt")
+        return {**{name: getattr(self, name) for name in names}, "published_at": self._published_at}
+
+    def __repr__(self) -> str:
+        return f"Event(type={self.type!r}, id={self.id!r}, seq={self.seq}, attempt={self.attempt})"
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, UUID) or (isinstance(value, Decimal) and value.is_finite()):
+        return str(value)
+    hint = "; decode it, or encode it as base64" if isinstance(value, bytes | bytearray) else ""
+    raise TypeError(f"it holds {value if isinstance(value, Decimal) else type(value).__name__}{hint}")
+
+
+# The standard encoder, because orjson writes NaN as null and refuses large integers.
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_as_text)
+
+
+def to_wire(
+    event_type: str,
+    payload: object,
+    event_id: str | None,
+    key: str | None,
+    headers: Mapping[str, str] | None,
+    delay: float | timedelta | None,
+    at: datetime | None,
+) -> Frame:
+    if not isinstance(payload, str):
+        try:
+            payload = _ENCODER.encode(payload)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise Invalid(f"payload cannot be written as JSON: {error}") from None
+    event: Frame = {"type": event_type, "payload": payload}
+    if event_id is not None:
+        event["id"] = event_id
+    if key is not None:
+        event["key"] = key
+    if headers is not None:
+        event["headers"] = dict(headers) if isinstance(headers, Mapping) else headers
+    if delay is not None:
+        event["delay"] = float(delay) if isinstance(delay, float) else seconds(delay)
+    if at is not None:
+        event["at"] = at.isoformat() if isinstance(at, datetime) else at
+    return event

@@ -1,0 +1,127 @@
+"""The functions that a client has registered, and how one is called."""
+
+import asyncio
+import contextvars
+import inspect
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+from tardis_client.protocol import Frame, Invalid, check_pattern, matches, parse_time
+
+Since = Literal["now", "earliest"] | datetime | None
+
+CACHED_TYPES = 10_000
+
+IN_HANDLER: contextvars.ContextVar["Handlers | None"] = contextvars.ContextVar("tardis_handlers", default=None)
+"""Inside a handler, the set that it belongs to."""
+
+
+@dataclass(frozen=True)
+class Handler:
+    function: Callable[..., Any]
+    is_async: bool
+    patterns: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], patterns: tuple[str, ...] = ()) -> "Handler":
+        if not callable(function):
+            raise TypeError(f"a handler is a function, not {type(function).__name__}")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError("a handler cannot be a generator: calling it would run nothing, and ack the event")
+        is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+        return cls(function, is_async, patterns)
+
+
+class Handlers:
+    """One kind of handlers, lasting or broadcast, in the order registered."""
+
+    def __init__(self) -> None:
+        self.declarations: dict[str, Frame] = {}
+        self._handlers: list[Handler] = []
+        self._cache: dict[str, list[Handler]] = {}
+
+    def add(self, function: Callable[..., Any], declarations: Sequence[Frame]) -> None:
+        handler = Handler.of(function, tuple(declaration["type"] for declaration in declarations))
+        for declaration in declarations:
+            known = self.declarations.get(declaration["type"], {})
+            if any(known[option] != declaration[option] for option in known.keys() & declaration):
+                raise ValueError(f"two handlers of {declaration['type']!r} differ in since or max_attempts")
+            self.declarations[declaration["type"]] = known | declaration
+        self._handlers.append(handler)
+        self._cache.clear()
+
+    def matching(self, event_type: str) -> list[Handler]:
+        found = self._cache.get(event_type)
+        if found is None:
+            if len(self._cache) >= CACHED_TYPES:
+                self._cache.clear()
+            found = [h for h in self._handlers if any(matches(pattern, event_type) for pattern in h.patterns)]
+            self._cache[event_type] = found
+        return found
+
+
+def declaration(pattern: str, since: Since | str, max_attempts: int | None) -> Frame:
+    declared: Frame = {"type": check_pattern(pattern)}
+    if since in ("now", "earliest"):
+        declared["since"] = since
+    elif since is not None:
+        declared["since"] = since.isoformat() if isinstance(since, datetime) else since
+        parse_time('since, unless "now" or "earliest",', declared["since"])
+    if max_attempts is not None:
+        if type(max_attempts) is not int or not 1 <= max_attempts <= 2**31:
+            raise Invalid(f"max_attempts must be a whole number from 1, not {max_attempts!r}")
+        declared["max_attempts"] = max_attempts
+    return declared
+
+
+class Caller:
+    """Runs a plain `def` on a thread. The threads are daemons: a stuck handler must not hang the exit."""
+
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._threads = self._busy = 0
+
+    async def call(self, handler: Handler, *arguments: object) -> None:
+        result = handler.function(*arguments) if handler.is_async else await self._on_thread(handler, arguments)
+        if inspect.isawaitable(result):
+            await result
+
+    def close(self) -> None:
+        for _ in range(self._threads):
+            self._jobs.put(None)
+
+    async def _on_thread(self, handler: Handler, arguments: tuple[object, ...]) -> object:
+        outcome: Future[tuple[object, BaseException | None]] = Future()
+        context = contextvars.copy_context()
+
+        def job() -> None:
+            try:
+                outcome.set_result((context.run(handler.function, *arguments), None))
+            except BaseException as error:  # As a value, since a future refuses to carry StopIteration.
+                outcome.set_result((None, error))
+
+        self._busy += 1
+        if self._busy > self._threads:
+            self._threads += 1
+            threading.Thread(target=self._work, name="tardis-handler", daemon=True).start()
+        self._jobs.put(job)
+        done = asyncio.wrap_future(outcome)
+        try:
+            result, error = await asyncio.shield(done)
+        except asyncio.CancelledError:
+            await asyncio.wait([done])  # A thread cannot be cancelled, so it keeps its slot.
+            raise
+        finally:
+            self._busy -= 1
+        if error is not None:
+            raise error if isinstance(error, Exception) else RuntimeError(f"the handler raised {error!r}")
+        return result
+
+    def _work(self) -> None:
+        while job := self._jobs.get():
+            job()

@@ -1,0 +1,190 @@
+"""One life of a client, from its first use to its close, on one event loop in one process."""
+
+import asyncio
+import contextvars
+import logging
+import os
+import secrets
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from tardis_client.broadcasts import Broadcasts
+from tardis_client.channel import Party, Request
+from tardis_client.connector import Connector
+from tardis_client.consumer import Consumer
+from tardis_client.endpoint import Endpoint
+from tardis_client.errors import CannotConnect, ClientClosed, TardisError
+from tardis_client.handlers import Caller, Handler, Handlers
+from tardis_client.protocol import VERSION, Frame
+from tardis_client.publisher import Publisher
+
+log = logging.getLogger("tardis_client")
+
+LAST_WORDS = 2.0
+"""How long acks and the goodbye may take once the grace is used up."""
+POLL = 0.005
+
+
+@dataclass
+class Registry:
+    lasting: Handlers = field(default_factory=Handlers)
+    broadcast: Handlers = field(default_factory=Handlers)
+    on_missed: list[Handler] = field(default_factory=list)
+
+
+class Node:
+    """It is itself a party to the connection: it declares the subscriptions, and says goodbye."""
+
+    def __init__(self, client_id: str, endpoint: Callable[[], Endpoint], concurrency: int, registry: Registry) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.pid = os.getpid()
+        self.ended: asyncio.Future[TardisError | None] = self.loop.create_future()
+        """Gives the error that ended it, or None after a close."""
+        self.ready = asyncio.Event()
+        """Set while it is connected and its subscriptions are stored."""
+        self._client_id = client_id
+        self._registry = registry
+        self._instance = secrets.token_hex(8)
+        self._name = f"{socket.gethostname()[:64]}-{self.pid}-{self._instance[:6]}"
+        self._work = asyncio.Event()
+        self._caller = Caller()
+        self._consumer = Consumer(registry.lasting, self._caller, concurrency, self._work)
+        self._broadcasts = Broadcasts(registry.broadcast, registry.on_missed, self._caller)
+        self.publisher = Publisher(self._instance, self._work, self.trouble)
+        parties: list[Party] = [self, self._consumer, self.publisher]
+        self._connector = Connector(endpoint, self._hello, parties, self._on_push, self._work)
+        self._handling = False
+        self._declare_due = self._declared_before = self._was_listening = False
+        self._declarations = 0
+        self._goodbye_due = self._goodbye_answered = False
+        self._closing: asyncio.Task[None] | None = None
+        # An empty context: handlers must not inherit the variables of whichever request first published.
+        self._task = self.loop.create_task(self._connect(), context=contextvars.Context())
+
+    def trouble(self) -> str | None:
+        return None if self._connector.connected else self._connector.trouble
+
+    def start_handling(self) -> None:
+        if not self._handling and self._closing is None:
+            self._handling = True
+            self._consumer.start_taking()
+            self.handlers_changed()
+
+    def handlers_changed(self) -> None:
+        if self._handling:
+            self._declare_due, self._declared_before = True, False
+            self.ready.clear()
+            self._work.set()
+
+    def close(self, grace: float) -> asyncio.Future[TardisError | None]:
+        if self._closing is None and not self.ended.done():
+            self._closing = self.loop.create_task(self._close(grace))
+        return self.ended
+
+    def connected(self, welcome: Frame) -> None:
+        self._declare_due = self._handling
+        if not self._handling:
+            self.ready.set()
+
+    def disconnected(self) -> None:
+        self.ready.clear()
+
+    def next_request(self) -> Request | None:
+        if self._declare_due:
+            self._declare_due = False
+            return self._declaration()
+        if self._goodbye_due:
+            self._goodbye_due, self._connector.ending = False, True
+            return {"op": "goodbye", "confirm": self.publisher.confirmation()}, self._on_goodbye
+        return None
+
+    def _declaration(self) -> Request:
+        self._declarations += 1
+        number, again, listening = (
+            self._declarations,
+            self._declared_before,
+            self._registry.broadcast.declarations,
+        )
+        frame = {
+            "op": "declare",
+            "subscriptions": list(self._registry.lasting.declarations.values()),
+            "broadcasts": list(listening),
+            "again": again,
+        }
+
+        def answered(reply: Frame) -> None:
+            if error := reply.get("error"):
+                if error["code"] != "unavailable":
+                    raise CannotConnect(f"the router refused to subscribe: {error['message']}", error["code"])
+                return
+            if again and self._was_listening:
+                self._broadcasts.missed()
+            self._was_listening = bool(listening)
+            if not again and reply["undeclared"] and frame["subscriptions"]:
+                log.warning(
+                    "%r also subscribes to %r, which no live node handles; those events pile up until one does, "
+                    "or until `tardis unsubscribe`",
+                    self._client_id,
+                    reply["undeclared"],
+                )
+            if number == self._declarations and not self._declare_due:
+                self._declared_before = True
+                self.ready.set()
+
+        return frame, answered
+
+    def _on_goodbye(self, reply: Frame) -> None:
+        self._goodbye_answered = True
+
+    def _hello(self) -> Frame:
+        identity = {"client": self._client_id, "node": self._name, "instance": self._instance}
+        return {"op": "hello", "version": VERSION, **identity, "holding": self._consumer.holding()}
+
+    def _on_push(self, frame: Frame) -> None:
+        if frame["op"] == "events":
+            self._consumer.receive(frame["events"])
+        elif frame["op"] == "broadcast" and self._closing is None:
+            self._broadcasts.receive(frame)
+
+    async def _connect(self) -> None:
+        failure: TardisError | None = None
+        try:
+            await self._connector.run()
+        except CannotConnect as error:
+            log.error("%s", error)
+            failure = error
+        except Exception as error:
+            log.exception("the connection to the router failed in an unforeseen way")
+            failure = CannotConnect(f"cannot talk to the router: {error!r}", "internal")
+        finally:
+            self._consumer.stop_taking()
+            self._consumer.abandon()
+            self._broadcasts.stop()
+            if self._broadcasts.task:
+                self._broadcasts.task.cancel()
+            self._caller.close()
+            self.publisher.fail_all(failure or ClientClosed("the client was closed first", "closed"))
+            self.ended.set_result(failure)
+
+    async def _close(self, grace: float) -> None:
+        consumer, broadcasts = self._consumer, self._broadcasts
+        deadline = self.loop.time() + grace
+        consumer.stop_taking()
+        broadcasts.stop()
+        await self._until(lambda: not consumer.busy and (not broadcasts.task or broadcasts.task.done()), deadline)
+        consumer.abandon()
+        deadline = max(deadline, self.loop.time() + LAST_WORDS)
+        await self._until(lambda: self.publisher.idle and not consumer.has_unreported, deadline)
+        self.publisher.fail_all(ClientClosed("the client was closed first", "closed"))
+        self._goodbye_due = True
+        self._work.set()
+        await self._until(
+            lambda: self._goodbye_answered or not self._connector.connected, self.loop.time() + LAST_WORDS
+        )
+        self._task.cancel()
+
+    async def _until(self, condition: Callable[[], bool], deadline: float) -> None:
+        await asyncio.sleep(0)
+        while not condition() and self.loop.time() < deadline and not self.ended.done():
+            await asyncio.sleep(POLL)

@@ -1,0 +1,164 @@
+"""What the router and the library agree on: the wire version, fixed limits, and what an event may hold."""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+VERSION = 1
+DEFAULT_URL = "http://127.0.0.1:8000"
+
+Frame = dict[str, Any]
+
+MAX_NAME = 256
+MAX_STARS = 16
+MAX_HEADERS = 64
+MAX_HEADERS_SIZE = 16 * 1024
+MAX_BATCH = 10_000
+"""Events in one publish, or leases in one request."""
+MAX_CREDIT = 4096
+MAX_ERROR = 4096
+"""Characters kept of a handler's error."""
+MAX_DELAY = 10 * 365 * 86400
+MAX_TIMEOUT = 600
+"""The longest that the library goes on resending, and so how long the router keeps its receipts."""
+MAX_UNANSWERED_EVENTS = 20_000
+MAX_UNANSWERED_FRAMES = 256
+
+_NOT_IN_NAMES = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_EVENT_FIELDS = frozenset({"type", "payload", "id", "n", "key", "headers", "delay", "at"})
+
+
+class Invalid(ValueError):
+    """A value that the protocol does not allow. `code` is the error code that the router gives for it."""
+
+    def __init__(self, message: str, code: str = "invalid") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def show_size(size: float) -> str:
+    for unit in ("bytes", "KiB", "MiB", "GiB"):
+        if size < 1024 or unit == "GiB":
+            break
+        size /= 1024
+    return f"{size:.1f}".removesuffix(".0") + " " + unit
+
+
+def over_limit(what: str, size: int, limit: int, setting: str = "") -> Invalid:
+    shown, allowed = show_size(size), show_size(limit)
+    if shown == allowed:
+        shown, allowed = f"{size:,} bytes", f"{limit:,} bytes"
+    return Invalid(f"{what} is {shown}; the limit is {allowed}{setting and f' ({setting})'}", "too_large")
+
+
+def check_name(what: str, name: object) -> str:
+    if not isinstance(name, str):
+        raise Invalid(f"{what} must be text, not {type(name).__name__}")
+    if not 0 < len(name) <= MAX_NAME:
+        raise Invalid(f"{what} has {len(name)} characters; it must have 1 to {MAX_NAME}")
+    if not name.isprintable() and (found := _NOT_IN_NAMES.search(name)):
+        raise Invalid(f"{what} must not contain the character U+{ord(found[0]):04X}")
+    return name
+
+
+def check_client_id(name: object) -> str:
+    checked = check_name("client id", name)
+    # URL libraries fold the two dot names away, so no request could reach such an id.
+    if "/" in checked or checked in (".", ".."):
+        raise Invalid(f"client id {checked!r} must not contain '/' or be '.' or '..'")
+    return checked
+
+
+def check_pattern(pattern: object) -> str:
+    checked = check_name("type", pattern)
+    if checked.count("*") > MAX_STARS:
+        raise Invalid(f"pattern has {checked.count('*')} stars; the limit is {MAX_STARS}")
+    return checked
+
+
+def check_delay(delay: object) -> float:
+    if isinstance(delay, bool) or not isinstance(delay, int | float) or not 0 <= delay <= MAX_DELAY:
+        raise Invalid(f"delay must be a number of seconds from 0 to {MAX_DELAY:,} (ten years)")
+    return delay
+
+
+def parse_time(what: str, text: object) -> float:
+    """Seconds since 1970. A time without a zone could mean many moments, so it is refused."""
+    try:
+        time = datetime.fromisoformat(text) if isinstance(text, str) else None
+    except ValueError:
+        time = None
+    if time is None or time.utcoffset() is None or not 1970 <= time.year <= 9000:
+        raise Invalid(f"{what} must be a time with its zone, like 2026-01-31T09:00:00Z, not {str(text)[:64]!r}")
+    return time.timestamp()
+
+
+def check_event(event: Mapping[str, Any], max_payload: int | None = None) -> int:
+    """Raise `Invalid` unless this is an event as a publisher may send it. Returns its size in bytes."""
+    if not _EVENT_FIELDS.issuperset(event):
+        raise Invalid(f"an event has no field {min(event.keys() - _EVENT_FIELDS)[:MAX_NAME]!r}")
+    check_name("type", event.get("type"))
+    size = _size("payload", event.get("payload"))
+    if max_payload is not None and size > max_payload:
+        raise over_limit("payload", size, max_payload, "limits.payload")
+    if "id" in event:
+        check_name("id", event["id"])
+    if "key" in event:
+        check_name("key", event["key"])
+    if "delay" in event:
+        check_delay(event["delay"])
+    if "at" in event:
+        if "delay" in event:
+            raise Invalid("give delay or at, not both")
+        parse_time("at", event["at"])
+    if "headers" in event:
+        size += _check_headers(event["headers"])
+    return size
+
+
+def _size(what: str, text: object) -> int:
+    if not isinstance(text, str):
+        raise Invalid(f"{what} must be text, not {type(text).__name__}")
+    try:
+        return len(text.encode())
+    except UnicodeEncodeError as error:
+        raise Invalid(f"{what} has half of a surrogate pair at character {error.start}") from None
+
+
+def _check_headers(headers: object) -> int:
+    if not isinstance(headers, dict):
+        raise Invalid(f"headers must map text to text, not be {type(headers).__name__}")
+    if len(headers) > MAX_HEADERS:
+        raise Invalid(f"event has {len(headers)} headers; the limit is {MAX_HEADERS}", "too_large")
+    size = sum(
+        _size("header name", check_name("header name", name)) + _size(f"header {name!r}", value)
+        for name, value in headers.items()
+    )
+    if size > MAX_HEADERS_SIZE:
+        raise over_limit("the headers' size", size, MAX_HEADERS_SIZE)
+    return size
+
+
+def matches(pattern: str, event_type: str) -> bool:
+    """Whether the type fits the pattern, where `*` is any run of characters. It never backtracks."""
+    if "*" not in pattern:
+        return pattern == event_type
+    first, *middle, last = pattern.split("*")
+    start, end = len(first), len(event_type) - len(last)
+    if start > end or not event_type.startswith(first) or not event_type.endswith(last):
+        return False
+    for part in middle:
+        found = event_type.find(part, start, end)
+        if found < 0:
+            return False
+        start = found + len(part)
+    return True
+
+
+def shorten_error(error: str) -> str:
+    """Keep both ends of a long error: a traceback names its cause last."""
+    if len(error) > MAX_ERROR:
+        half = MAX_ERROR // 2 - 4
+        error = f"{error[:half]}\n[...]\n{error[-half:]}"
+    return error.encode(errors="backslashreplace").decode()
