@@ -1,0 +1,181 @@
+"""One client id's unfinished events, and the state that each is in."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tardis.core.attempts import Attempts
+from tardis.core.events import EventTable
+from tardis.core.keys import KeyLines
+from tardis.core.moment import Moment
+from tardis.core.ready import Lane, ReadyQueue
+from tardis.core.timers import Timers
+from tardis.place import size_of
+
+
+class Lease(NamedTuple):
+    """Shared by the events that were handed over together. A token is the grant, a dash and the seq."""
+
+    grant: str
+    node: str
+    started: str
+    pulled: bool
+    alone: bool
+    deadline: float
+
+
+class Backlog:
+    """Every event here is in `pending` or in `dead`, and holds the event in the `EventTable` once.
+
+    A pending event is delayed, held for a catch-up, or in line. One in line is behind another of its key,
+    ready, leased or backing off. `pending` is ordered by when events joined the line.
+
+    A lease can outlive its event's place here (a late ack, a discard). The event then keeps its key
+    until that lease ends, because the node is still running it.
+    """
+
+    def __init__(self, events: EventTable, lane_for: Callable[[str], Lane]) -> None:
+        self.pending: dict[int, str] = {}  # seq -> type
+        self.dead: dict[int, str] = {}
+        self.keys: dict[int, str] = {}
+        self.lines = KeyLines()
+        self.delayed = Timers()  # on the wall clock
+        self.backing_off = Timers()  # on the steady clock
+        self.held: dict[int, None] = {}
+        self.holding = False
+        self.attempts: dict[int, bytes] = {}
+        self.leases: dict[int, Lease] = {}  # in order of deadline
+        self.leased_to: dict[str, dict[int, int]] = {}  # node -> seq -> size
+        self.ready = ReadyQueue(self._lane_if_ready)
+        self.suspects = ReadyQueue(self._lane_if_suspect)
+        self._events = events
+        self._lane_for = lane_for
+
+    def __contains__(self, seq: int) -> bool:
+        return seq in self.pending or seq in self.dead
+
+    def attempts_at(self, seq: int) -> Attempts:
+        return Attempts.unpack(self.attempts.get(seq))
+
+    def add(self, seq: int, event_type: str, key: str | None, due: float | None, *, live: bool) -> None:
+        """Make an event pending. The caller counts it as a holder."""
+        self.pending[seq] = event_type
+        if key is not None:
+            self.keys[seq] = key
+        if due is not None:
+            self.delayed.start(seq, due)
+        elif live and self.holding:
+            self.held[seq] = None
+        else:
+            self.join_line(seq)
+
+    def come_due(self, seq: int) -> None:
+        if self.delayed.cancel(seq):
+            self.add(seq, self.pending.pop(seq), None, None, live=True)
+
+    def stop_holding(self) -> None:
+        self.holding = False
+        held, self.held = self.held, {}
+        for seq in held:
+            self.add(seq, self.pending.pop(seq), None, None, live=True)
+
+    def join_line(self, seq: int) -> None:
+        key = self.keys.get(seq)
+        if key is None or self.lines.join(seq, key):
+            self.ready.fresh.append(seq)
+
+    def lease(self, seqs: list[int], lease: Lease) -> None:
+        # Only when the journal is read back can these still be leased or backing off.
+        for seq in self.leases.keys() & seqs:
+            self._drop_lease(seq)
+        if self.backing_off.due:
+            for seq in seqs:
+                self.backing_off.cancel(seq)
+        sizes = self.leased_to.setdefault(lease.node, {})
+        for seq in seqs:
+            self.leases[seq] = lease
+            sizes[seq] = size_of(self._events.place(seq) or 0)
+
+    def renew(self, seq: int, deadline: float) -> None:
+        self.leases[seq] = self.leases.pop(seq)._replace(deadline=deadline)
+
+    def end_lease(self, seq: int) -> Lease | None:
+        """The caller says next what becomes of the event, if it is still pending."""
+        if seq not in self.leases:
+            return None
+        lease = self._drop_lease(seq)
+        if seq not in self.pending:
+            self._leave_line(seq)
+        return lease
+
+    def give_back(self, seqs: list[int]) -> None:
+        self.ready.put_back(seqs)
+
+    def back_off(self, seq: int, now: Moment) -> None:
+        """Wait out what is left of the back-off: all of it live, perhaps none after a restart."""
+        attempts = self.attempts_at(seq)
+        left = min(attempts.wait, attempts.ended + attempts.wait - now.wall)
+        if left > 0:
+            self.backing_off.start(seq, now.steady + left)
+        else:
+            self.retry(seq)
+
+    def retry(self, seq: int) -> None:
+        self.backing_off.cancel(seq)
+        self.ready.retries.append(seq)
+
+    def bury(self, seq: int) -> None:
+        if seq in self.pending:
+            self.dead[seq] = self.pending.pop(seq)
+            self._stop_waiting(seq)
+
+    def finish(self, seq: int) -> bool:
+        if self.pending.pop(seq, None) is None and self.dead.pop(seq, None) is None:
+            return False
+        self.attempts.pop(seq, None)
+        self._stop_waiting(seq)
+        self._events.release(seq)
+        return True
+
+    def _stop_waiting(self, seq: int) -> None:
+        if self.delayed.due or self.backing_off.due or self.held:
+            self.delayed.cancel(seq)
+            self.backing_off.cancel(seq)
+            self.held.pop(seq, None)
+        if seq in self.keys and seq not in self.leases:
+            self._leave_line(seq)
+
+    def _leave_line(self, seq: int) -> None:
+        key = self.keys.get(seq) if seq in self.dead else self.keys.pop(seq, None)
+        if key is not None and (first := self.lines.leave(seq, key)) is not None:
+            self.ready.fresh.append(first)
+
+    def _drop_lease(self, seq: int) -> Lease:
+        lease = self.leases.pop(seq)
+        sizes = self.leased_to[lease.node]
+        del sizes[seq]
+        if not sizes:
+            del self.leased_to[lease.node]
+        return lease
+
+    def _lane_if_ready(self, seq: int) -> Lane | None:
+        lane = self._lane_if_free(seq)
+        if lane is not None and seq in self.attempts and self.attempts_at(seq).suspect:
+            self.suspects.fresh.append(seq)
+            return None
+        return lane
+
+    def _lane_if_suspect(self, seq: int) -> Lane | None:
+        return self._lane_if_free(seq) if self.attempts_at(seq).suspect else None
+
+    def _lane_if_free(self, seq: int) -> Lane | None:
+        event_type = self.pending.get(seq)
+        if (
+            event_type is None
+            or seq in self.leases
+            or seq in self.lines.ahead
+            or seq in self.backing_off.due
+            or seq in self.delayed.due
+            or seq in self.held
+        ):
+            return None
+        return self._lane_for(event_type)

@@ -1,0 +1,139 @@
+"""What makes a resend recognisable: ids that callers chose, and counters of the library's instances."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from typing import NamedTuple
+
+from tardis_client.protocol import MAX_TIMEOUT
+
+GENERATIONS = 16
+ANY_CONTENT = 0
+
+
+class Original(NamedTuple):
+    seq: int
+    subscribers: list[str]
+    content: int = ANY_CONTENT
+
+
+def content_digest(event_type: str, payload: str) -> int:
+    digest = blake2b(event_type.encode() + b"\0", digest_size=6)
+    digest.update(payload.encode())
+    return int.from_bytes(digest.digest()) or 1
+
+
+def instance_key(client_id: str, instance: str) -> str:
+    """Event ids show their instance to every subscriber, so one id must not be able to use another's."""
+    return f"{client_id}/{instance}"
+
+
+def _id_digest(event_id: str) -> int:
+    return int.from_bytes(blake2b(event_id.encode(), digest_size=15).digest())
+
+
+@dataclass
+class Generation:
+    """The chosen ids of one sixteenth of the window, which are forgotten together."""
+
+    opened: float
+    used: float | None = None
+    """The uptime of its last use; None until the batch that used it is sealed."""
+    ids: dict[int, int] = field(default_factory=dict)  # digest -> seq, content and audience, packed
+    audiences: list[list[str]] = field(default_factory=list)
+    numbers: dict[tuple[str, ...], int] = field(default_factory=dict)
+
+
+@dataclass
+class Instance:
+    """One client object of the library. It has seen the answers up to `confirmed`."""
+
+    confirmed: int = 0
+    used: float | None = None
+    receipts: dict[int, tuple[int, list[str]]] = field(default_factory=dict)
+
+
+class Dedup:
+    """Ages are in uptime, which `advance` is told at the end of each batch, so downtime does not count."""
+
+    def __init__(self, window: float) -> None:
+        self.generations: deque[Generation] = deque()
+        self.instances: dict[str, Instance] = {}  # least recently used first
+        self.uptime = 0.0
+        self._window = window
+
+    def remembered(self) -> int:
+        return sum(len(generation.ids) for generation in self.generations)
+
+    def find_chosen(self, publisher: str, event_id: str) -> Original | None:
+        digest = _id_digest(event_id)
+        for generation in self.generations:
+            if (packed := generation.ids.get(digest)) is not None:
+                return Original(packed >> 72, generation.audiences[packed & 0xFFFFFF], packed >> 24 & 2**48 - 1)
+        # A caller may resend under the id that the library made up for a publish that timed out.
+        instance, _, counter = instance_key(publisher, event_id).rpartition("-")
+        if instance in self.instances and counter.isdecimal():
+            return self.find_counted(instance, int(counter))
+        return None
+
+    def find_counted(self, instance: str, counter: int) -> Original | None:
+        known = self.instances.get(instance)
+        receipt = known.receipts.get(counter) if known else None
+        return Original(*receipt) if receipt else None
+
+    def add_chosen(self, event_id: str, original: Original) -> None:
+        if not self.generations or self.uptime - self.generations[-1].opened > self._window / GENERATIONS:
+            self.generations.append(Generation(self.uptime))
+        generation = self.generations[-1]
+        generation.used = None
+        number = generation.numbers.setdefault(tuple(original.subscribers), len(generation.audiences))
+        if number == len(generation.audiences):
+            generation.audiences.append(original.subscribers)
+        generation.ids[_id_digest(event_id)] = original.seq << 72 | original.content << 24 | number
+
+    def add_counted(self, instance: str, counter: int, seq: int, subscribers: list[str]) -> None:
+        self._use(instance).receipts[counter] = (seq, subscribers)
+
+    def confirm(self, instance: str, through: int, unsure: list[int], *, last: bool) -> None:
+        """Drop receipts that the library has seen. Those it gave up on are kept as if their ids were chosen."""
+        known = self._use(instance)
+        for counter in unsure:
+            if counter in known.receipts:
+                event_id = f"{instance.partition('/')[2]}-{counter}"
+                self.add_chosen(event_id, Original(*known.receipts.pop(counter)))
+        known.confirmed = max(known.confirmed, through)
+        known.receipts = {n: receipt for n, receipt in known.receipts.items() if n > through}
+        if last:
+            del self.instances[instance]
+
+    def advance(self, uptime: float) -> None:
+        self.uptime = uptime
+        if self.generations and self.generations[-1].used is None:
+            self.generations[-1].used = uptime
+        for instance in reversed(self.instances.values()):
+            if instance.used is not None:
+                break
+            instance.used = uptime
+        while self._generation_expired(uptime):
+            self.generations.popleft()
+        while (name := self._expired_instance(uptime)) is not None:
+            del self.instances[name]
+
+    def has_expired(self, uptime: float) -> bool:
+        return self._generation_expired(uptime) or self._expired_instance(uptime) is not None
+
+    def _generation_expired(self, uptime: float) -> bool:
+        used = self.generations[0].used if self.generations else None
+        return used is not None and uptime - used >= self._window
+
+    def _expired_instance(self, uptime: float) -> str | None:
+        name = next(iter(self.instances), None)
+        used = None if name is None else self.instances[name].used
+        return name if used is not None and uptime - used >= max(self._window, MAX_TIMEOUT) else None
+
+    def _use(self, name: str) -> Instance:
+        instance = self.instances.get(name)
+        if instance is None or instance.used is not None:
+            instance = self.instances[name] = self.instances.pop(name, Instance())
+            instance.used = None
+        return instance

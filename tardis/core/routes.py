@@ -1,0 +1,65 @@
+"""From an event's type to the client ids that subscribed to it."""
+
+from tardis_client.protocol import matches
+
+CACHED_TYPES = 50_000
+
+
+class Patterns:
+    """A set of patterns, indexed by the text before the first star, so a type is tried on few of them."""
+
+    def __init__(self) -> None:
+        self._exact: set[str] = set()
+        self._by_prefix: dict[str, list[str]] = {}
+        self._lengths: set[int] = set()
+
+    def add(self, pattern: str) -> None:
+        prefix, star, _ = pattern.partition("*")
+        if not star:
+            self._exact.add(pattern)
+        elif pattern not in self._by_prefix.setdefault(prefix, []):
+            self._by_prefix[prefix].append(pattern)
+            self._lengths.add(len(prefix))
+
+    def sharing_prefix(self, pattern: str) -> list[str]:
+        return self._by_prefix.get(pattern.partition("*")[0], [])
+
+    def matching(self, event_type: str) -> list[str]:
+        found = [event_type] if event_type in self._exact else []
+        for length in self._lengths:
+            if length <= len(event_type):
+                found += [p for p in self._by_prefix.get(event_type[:length], ()) if matches(p, event_type)]
+        return found
+
+
+class Routes:
+    """Each id is named once for a type, however many of its patterns match. Answers are cached."""
+
+    def __init__(self) -> None:
+        self.patterns = Patterns()
+        self._subscribers: dict[str, set[str]] = {}
+        self._cache: dict[str, list[str]] = {}
+
+    def add(self, pattern: str, client_id: str) -> None:
+        self.patterns.add(pattern)
+        self._subscribers.setdefault(pattern, set()).add(client_id)
+        self._cache.clear()
+
+    def remove(self, pattern: str, client_id: str) -> None:
+        self._subscribers[pattern].remove(client_id)
+        self._cache.clear()
+        if not self._subscribers[pattern]:
+            del self._subscribers[pattern]
+            self.patterns = Patterns()
+            for remaining in self._subscribers:
+                self.patterns.add(remaining)
+
+    def subscribers(self, event_type: str) -> list[str]:
+        """Sorted, and shared between callers: do not change it."""
+        found = self._cache.get(event_type)
+        if found is None:
+            if len(self._cache) >= CACHED_TYPES:
+                self._cache.clear()
+            found = sorted({c for p in self.patterns.matching(event_type) for c in self._subscribers[p]})
+            self._cache[event_type] = found
+        return found

@@ -1,0 +1,35 @@
+"""Events that wait for a time."""
+
+import heapq
+import math
+
+
+class Timers:
+    """A heap, with no task or callback for each event. An entry counts only while `due` agrees with it."""
+
+    def __init__(self) -> None:
+        self.due: dict[int, float] = {}
+        self._heap: list[tuple[float, int]] = []
+
+    def start(self, seq: int, when: float) -> None:
+        self.due[seq] = when
+        heapq.heappush(self._heap, (when, seq))
+
+    def cancel(self, seq: int) -> bool:
+        if self.due.pop(seq, None) is None:
+            return False
+        if len(self._heap) > 2 * len(self.due) + 64:
+            self._heap = sorted((when, seq) for seq, when in self.due.items())
+        return True
+
+    def next_time(self) -> float:
+        return self._heap[0][0] if self._heap else math.inf
+
+    def take_due(self, now: float, most: int) -> list[int]:
+        """Those whose time has come, earliest first. The caller cancels each as it acts on it."""
+        taken: dict[int, None] = {}
+        while self._heap and self._heap[0][0] <= now and len(taken) < most:
+            when, seq = heapq.heappop(self._heap)
+            if self.due.get(seq) == when:
+                taken[seq] = None
+        return list(taken)
