@@ -1,0 +1,1 @@
+"""What is kept on disk. `interface.Store` is all that the router knows of it."""

@@ -1,0 +1,74 @@
+"""A readable file for each event. It holds exactly the event's newest journal record."""
+
+import errno
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tardis.store import lines
+from tardis.store.directory import Directory
+
+FOLDER = "events"
+FILES_IN_FOLDER = 1000
+
+_FOLDER_NAME = re.compile(r"\d{9,}")
+_FILE_NAME = re.compile(r"\d{12,}\.json")
+
+
+class EventFile(NamedTuple):
+    seq: int
+    position: int
+    line: bytes
+
+
+class EventFiles:
+    """The files are never synced: after a power cut they are rebuilt from the journal."""
+
+    def __init__(self, directory: Directory) -> None:
+        self._disk = directory.disk
+        self._root = directory.path(FOLDER)
+
+    def path(self, seq: int) -> str:
+        return f"{self._root}/{seq // FILES_IN_FOLDER:09d}/{seq:012d}.json"
+
+    def write(self, seq: int, line: bytes) -> None:
+        try:
+            self._disk.write(self.path(seq), line, new=True)
+        except FileNotFoundError:
+            self._disk.make_directory(self._root)
+            self._disk.make_directory(self._folder(seq // FILES_IN_FOLDER))
+            self._disk.write(self.path(seq), line, new=True)
+
+    def remove(self, seqs: list[int]) -> None:
+        for seq in seqs:
+            self._disk.remove(self.path(seq))
+        for folder in sorted({seq // FILES_IN_FOLDER for seq in seqs}):
+            self._disk.remove_if_empty(self._folder(folder))
+
+    def content(self, seq: int) -> bytes:
+        try:
+            return self._disk.read(self.path(seq))
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.EIO):
+                raise
+            return b""
+
+    def read(self, seq: int) -> EventFile | None:
+        line = self.content(seq)
+        if not lines.is_whole(line):
+            return None
+        record = lines.decode(line)
+        return EventFile(seq, record["at"], line) if record.get("seq") == seq else None
+
+    def seqs(self, *, newest_first: bool = False) -> Iterator[list[int]]:
+        """One folder at a time."""
+        step = -1 if newest_first else 1
+        for folder in filter(_FOLDER_NAME.fullmatch, self._disk.names(self._root)[::step]):
+            names = self._disk.names(f"{self._root}/{folder}")[::step]
+            yield [int(name.removesuffix(".json")) for name in names if _FILE_NAME.fullmatch(name)]
+
+    def whole(self, *, newest_first: bool = False) -> Iterator[EventFile]:
+        return filter(None, (self.read(seq) for seqs in self.seqs(newest_first=newest_first) for seq in seqs))
+
+    def _folder(self, number: int) -> str:
+        return f"{self._root}/{number:09d}"

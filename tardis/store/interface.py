@@ -1,0 +1,121 @@
+"""What the router needs from a place that keeps its journal.
+
+A journal is a stream of bytes that only grows, made of the lines of `lines.py`. A position in it means
+the same for ever. Every method may block, so the router calls them on threads: those marked "writer" on
+one thread and in order, the others on any.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from tardis.place import Place, Record
+
+Range = tuple[int, int]
+
+
+@dataclass
+class Batch:
+    """Records that are stored together or not at all. The last is a `commit`."""
+
+    start: int
+    data: bytes
+    time: str
+    last_seq: int
+
+
+@dataclass
+class Copies:
+    """Changes to the second copies. Each is removed from here once it is made."""
+
+    events: dict[int, bytes] = field(default_factory=dict)
+    expired: list[int] = field(default_factory=list)
+    roster: Record | None = None
+
+
+class Recovered(NamedTuple):
+    end: int
+    last_seq: int
+    missing: list[Range]
+    """Every stretch found absent or damaged. The ledger knows which of them are news."""
+    rebuilt: int
+    """How many events were put back into the journal from their files."""
+    roster: Record | None
+
+
+class Segment(NamedTuple):
+    """The unit in which history is dropped."""
+
+    start: int
+    end: int
+    time: str
+    """When its last batch was written."""
+
+
+class Scan(NamedTuple):
+    lines: list[tuple[int, bytes]]
+    missing: list[Range]
+    next: int
+
+
+class Mended(NamedTuple):
+    lines: dict[Place, bytes]
+    """The records that could be read from either copy."""
+    in_journal: int
+    in_files: int
+
+
+class Space(NamedTuple):
+    size: float
+    files: float
+    block: int
+
+
+class Store(Protocol):
+    location: str
+    findings: list[str]
+    """Repairs made to the store's own files, for the router to take and report."""
+
+    def recover(self, restore: Callable[[Iterable[Record]], None], apply: Callable[[Record, Place], None]) -> Recovered:
+        """Writer. Give the newest good checkpoint to `restore`, and every record since to `apply`."""
+
+    def append(self, batch: Batch) -> None:
+        """Writer. Return once the batch is synced. After an OSError, the same batch is given again."""
+
+    def update_copies(self, copies: Copies) -> None:
+        """Writer."""
+
+    def read(self, places: Sequence[Place]) -> dict[Place, bytes]:
+        """The records that are whole. Damaged and absent ones are left out."""
+
+    def mend(self, events: Sequence[tuple[int, Place]]) -> Mended:
+        """Writer. Compare each event's two copies, and rewrite a bad one from the other."""
+
+    def scan(self, start: int, end: int, needle: bytes | None = None) -> Scan:
+        """The next slice of records from `start`; with a needle, only those that contain it."""
+
+    def copied_seqs(self) -> Iterator[list[int]]:
+        """The events that have a second copy, a slice at a time."""
+
+    def segments(self) -> Sequence[Segment]:
+        """Oldest first. It does not block."""
+
+    def end_segment(self) -> None:
+        """Begin a new segment with the next batch. It does not block."""
+
+    def drop(self, segments: Sequence[Segment]) -> None:
+        """Writer."""
+
+    def checkpoints(self) -> tuple[int, int]:
+        """The positions of the older and the newer checkpoint; 0 for one that is lacking. It does not block."""
+
+    def save_checkpoint(self, position: int, records: Iterable[Record]) -> int:
+        """Returns its size."""
+
+    def measure(self) -> Space:
+        """What is free for new events."""
+
+    def backup(self, end: int) -> Iterator[tuple[str, bytes]]:
+        """A data directory that holds the journal up to `end`, as pieces of files to append in order."""
+
+    def close(self) -> None: ...

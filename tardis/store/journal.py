@@ -1,0 +1,237 @@
+"""The journal as files: each segment is named for the position of its first byte."""
+
+import errno
+import re
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from tardis.place import Place, position_of, size_of
+from tardis.store import lines
+from tardis.store.directory import Directory
+from tardis.store.interface import Batch, Range, Scan, Segment
+
+FOLDER = "journal"
+RESERVE_FILE = "reserve"
+SLICE = 1024 * 1024
+
+_NAME = re.compile(r"\d{16}\.jsonl")
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+_NEARBY = 64 * 1024
+_COMMIT_SIZE = 256
+
+
+def segment_name(start: int) -> str:
+    return f"{start:016d}.jsonl"
+
+
+class Journal:
+    """A segment ends where its file does or where the next begins, whichever comes first.
+
+    Only the writer thread changes `segments`, and always by replacing the list, so any thread may read it.
+    """
+
+    def __init__(self, directory: Directory, segment_size: int) -> None:
+        self.segments: list[Segment] = []
+        self.roll = True
+        """Whether the next batch should begin a segment."""
+        self._directory = directory
+        self._disk = directory.disk
+        self._segment_size = segment_size
+        self._folder = directory.path(FOLDER)
+        self._reserved_to = 0
+
+    def path(self, start: int) -> str:
+        return f"{self._folder}/{segment_name(start)}"
+
+    def find_segments(self) -> None:
+        found: list[Segment] = []
+        for name in reversed([name for name in self._disk.names(self._folder) if _NAME.fullmatch(name)]):
+            start = int(name[:16])
+            end = start + self._disk.size(self.path(start))
+            end = min(end, found[-1].start) if found else end
+            # An unknown time is taken to be late: that can only keep history longer.
+            time = self._last_time(start, end) or (found[-1].time if found else "")
+            found.append(Segment(start, end, time))
+        self.segments = found[::-1]
+
+    def append(self, batch: Batch) -> None:
+        """Each try writes the whole batch again, since a sync that failed may have dropped its pages."""
+        try:
+            self._roll_if_due(batch)
+            self._write(batch)
+        except OSError as error:
+            self.roll, self._reserved_to = True, 0
+            if error.errno not in _NO_ROOM or not self._take_reserve(batch):
+                raise
+            self._write(batch)
+
+    def read(self, places: Sequence[Place]) -> dict[Place, bytes]:
+        """Records that lie close together are fetched in one read."""
+        found = {}
+        ordered = sorted(places)
+        first = 0
+        while first < len(ordered):
+            start = position_of(ordered[first])
+            segment = self._segment_at(start)
+            last, end = first + 1, start + size_of(ordered[first])
+            while segment and last < len(ordered) and position_of(ordered[last]) < min(end + _NEARBY, segment.end):
+                end = position_of(ordered[last]) + size_of(ordered[last])
+                last += 1
+                if end - start > SLICE:
+                    break
+            data = self.bytes_at(start, end)
+            for place in ordered[first:last]:
+                offset = position_of(place) - start
+                line = data[offset : offset + size_of(place)]
+                if lines.is_whole(line):
+                    found[place] = line
+            first = last
+        return found
+
+    def bytes_at(self, start: int, end: int) -> bytes:
+        """As much of the range as its first segment holds and the disk can read."""
+        segment = self._segment_at(start)
+        if segment is None or start >= segment.end:
+            return b""
+        try:
+            return self._disk.read(self.path(segment.start), start - segment.start, min(end, segment.end) - start)
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.EIO):
+                raise
+            return b""
+
+    def scan(self, start: int, end: int, needle: bytes | None = None) -> Scan:
+        data = self.bytes_at(start, min(end, start + SLICE))
+        if not data:
+            after = min([end, *(s.start for s in self.segments if s.start > start)])
+            return Scan([], [(start, after)], after)
+        while b"\n" not in data[-SLICE:] and (
+            more := self.bytes_at(start + len(data), min(end, start + len(data) + SLICE))
+        ):
+            if self._segment_at(start + len(data)) != self._segment_at(start):
+                break
+            data += more
+        data = data[: data.rfind(b"\n") + 1] or data
+        whole, missing = [], []
+        for position, line in lines.split(data, start) if needle is None else _containing(data, start, needle):
+            if lines.is_whole(line):
+                whole.append((position, line))
+            else:
+                missing.append((position, position + len(line)))
+        return Scan(whole, missing, start + len(data))
+
+    def walk(self, start: int, end: int, needle: bytes | None = None) -> Iterator[Scan]:
+        while start < end:
+            scan = self.scan(start, end, needle)
+            yield scan
+            start = scan.next
+
+    def holes(self, end: int) -> list[Range]:
+        """What no segment holds, before `end`."""
+        edges = zip([0, *(s.end for s in self.segments)], [*(s.start for s in self.segments), end], strict=True)
+        return [(start, min(stop, end)) for start, stop in edges if start < min(stop, end)]
+
+    def patch(self, records: Sequence[tuple[int, bytes]]) -> None:
+        """Put records back where they belong, after setting aside what is there."""
+        touched = set()
+        for position, line in sorted(records):
+            self._directory.set_aside(f"journal-{position}", self.bytes_at(position, position + len(line)))
+            segment = self._segment_at(position)
+            if segment is None or position > segment.end + self._segment_size:
+                segment = Segment(position, position, segment.time if segment else "")
+            if segment_name(segment.start) not in self._disk.names(self._folder):
+                self._disk.write(self.path(segment.start), b"", new=True)
+            # The line break before the record parts it from any damage there.
+            lead = b"\n" if position > segment.start else b""
+            self._disk.write(self.path(segment.start), lead + line, position - segment.start - len(lead))
+            self._put(segment._replace(end=max(segment.end, position + len(line))))
+            touched.add(segment.start)
+        for start in sorted(touched):
+            self._disk.write(self.path(start), b"", sync=True)
+        self._disk.sync_directory(self._folder)
+
+    def settle_tail(self, confirmed: int, end: int) -> None:
+        """Cut off what follows `end`, and write afresh what was never known to be synced."""
+        if self.segments:
+            last = self.segments[-1]
+            if last.end > end:
+                self._directory.set_aside(f"unfinished-{end}", self.bytes_at(end, last.end))
+                self._disk.truncate(self.path(last.start), end - last.start)
+                self._put(last._replace(end=end, time=self._last_time(last.start, end)))
+            tail = self.bytes_at(confirmed, end)
+            self._disk.write(self.path(last.start), tail, confirmed - last.start if tail else 0, sync=True)
+        self._disk.sync_directory(self._folder)
+
+    def drop(self, starts: Sequence[int]) -> None:
+        self.segments = [segment for segment in self.segments if segment.start not in starts]
+        for start in starts:
+            self._disk.remove(self.path(start))
+
+    def _roll_if_due(self, batch: Batch) -> None:
+        last = self.segments[-1] if self.segments and self.segments[-1].end == batch.start else None
+        if last and batch.start < self._reserved_to:
+            return
+        if last and not self.roll and last.end - last.start < self._segment_size:
+            return
+        path = self.path(batch.start)
+        try:
+            self._disk.write(path, b"", new=True)
+        except OSError as error:
+            if last is None or error.errno not in _NO_ROOM:
+                raise
+            return  # With no inode for a new segment, the old one grows.
+        self._begin(batch)
+
+    def _take_reserve(self, batch: Batch) -> bool:
+        """Make the reserve file the next segment. Its blocks are ours, however full others make the disk."""
+        reserve = self._directory.path(RESERVE_FILE)
+        try:
+            size = self._disk.size(reserve)
+        except FileNotFoundError:
+            return False
+        self._disk.rename(reserve, self.path(batch.start))
+        self._reserved_to = batch.start + size
+        self._begin(batch)
+        return True
+
+    def _begin(self, batch: Batch) -> None:
+        """From the moment its file exists, the new segment is the one that recovery will believe."""
+        before = self._segment_at(batch.start - 1)
+        self._put(Segment(batch.start, batch.start, batch.time))
+        self._disk.sync_directory(self._folder)
+        self.roll = False
+        if before is not None:
+            with suppress(OSError):  # What a failed write left there is ignored anyway.
+                if self._disk.size(self.path(before.start)) > before.end - before.start:
+                    self._disk.truncate(self.path(before.start), before.end - before.start)
+
+    def _write(self, batch: Batch) -> None:
+        last = self.segments[-1]
+        self._disk.write(self.path(last.start), batch.data, batch.start - last.start, sync=True)
+        grown = Segment(last.start, batch.start + len(batch.data), max(last.time, batch.time))
+        self.segments = [*self.segments[:-1], grown]
+
+    def _put(self, segment: Segment) -> None:
+        self.segments = sorted([*(s for s in self.segments if s.start != segment.start), segment])
+
+    def _segment_at(self, position: int) -> Segment | None:
+        """The last one that starts at or before the position."""
+        segments = self.segments
+        index = bisect_right(segments, position, key=lambda segment: segment.start)
+        return segments[index - 1] if index else None
+
+    def _last_time(self, start: int, end: int) -> str:
+        size = min(_COMMIT_SIZE, end - start)
+        for _, line in lines.split(self._disk.read(self.path(start), end - start - size, size)):
+            if lines.has_op(line, b"commit") and lines.is_whole(line):
+                return str(lines.decode(line)["time"])
+        return ""
+
+
+def _containing(data: bytes, position: int, needle: bytes) -> Iterator[tuple[int, bytes]]:
+    end = 0
+    while (found := data.find(needle, end)) >= 0:
+        start = data.rfind(b"\n", 0, found) + 1
+        end = data.find(b"\n", found) + 1 or len(data)
+        yield position + start, data[start:end]

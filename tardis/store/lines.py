@@ -1,0 +1,46 @@
+"""One record as one line of JSON whose first field is a checksum of the rest."""
+
+from collections.abc import Iterator
+from io import BytesIO
+from zlib import crc32
+
+import orjson
+
+from tardis.place import Record
+
+_CHECKED_FROM = len(b'{"crc":"00000000')
+_SEED = crc32(b'",')
+
+
+def encode(record: Record) -> bytes:
+    rest = orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE)[1:]
+    return b'{"crc":"%08x",%b' % (crc32(rest, _SEED), rest)
+
+
+def is_whole(line: bytes) -> bool:
+    return line[:_CHECKED_FROM] == b'{"crc":"%08x' % crc32(line[_CHECKED_FROM:]) and line.endswith(b"}\n")
+
+
+def decode(line: bytes) -> Record:
+    record: Record = orjson.loads(line)
+    return record
+
+
+def has_op(line: bytes, op: bytes) -> bool:
+    """Tell a record's kind without parsing it: `op` always follows the checksum."""
+    return line.startswith(b'","op":"%b"' % op, _CHECKED_FROM)
+
+
+def split(data: bytes, position: int = 0) -> Iterator[tuple[int, bytes]]:
+    """Each line with its position. Only b"\\n" ends a line; payloads may hold any other separator."""
+    for line in BytesIO(data):
+        yield position, line
+        position += len(line)
+
+
+def public_part(line: bytes) -> bytes:
+    """An event record from its `id` to its closing brace, with no parsing.
+
+    The needle cannot occur earlier: inside a JSON string every quote has a backslash before it.
+    """
+    return line[line.index(b',"id":') + 1 : -1]

@@ -1,0 +1,82 @@
+"""What a data directory holds, found without changing it: where the journal ends and what is damaged."""
+
+from dataclasses import dataclass
+
+from tardis.place import Record
+from tardis.store import lines
+from tardis.store.checkpoints import Checkpoints, checkpoint_name
+from tardis.store.directory import FORMAT_FILE, HEAD_FILE, ROSTER_FILE, Directory, Head
+from tardis.store.event_files import EventFiles
+from tardis.store.interface import Range
+from tardis.store.journal import Journal
+
+
+@dataclass
+class Survey:
+    start: int
+    """The newest good checkpoint, from which the journal is read back."""
+    confirmed: int
+    """Everything before this was synced once. A flaw there is damage; a later one is an unfinished write."""
+    end: int
+    last_seq: int
+    roster: Record | None
+    faults: list[str]
+    """What is wrong with the files that can be made again from the journal."""
+
+
+def survey(directory: Directory, journal: Journal, checkpoints: Checkpoints, files: EventFiles) -> Survey:
+    journal.find_segments()
+    checkpoints.examine()
+    head, roster = directory.read_head(), directory.read_roster()
+    known = head or Head()
+    start = max(checkpoints.good, default=0)
+
+    # Each of these is written only after the journal before it has been synced.
+    proofs = [known.position, start, *checkpoints.bad, _last_batch_start(journal)]
+    newest = next(files.whole(newest_first=True), None)
+    if newest:
+        proofs.append(newest.position + len(newest.line))
+    confirmed = max(proofs)
+
+    faults = [f"checkpoints/{checkpoint_name(position)} is damaged" for position in checkpoints.bad]
+    if known.checkpoint > max([start, *checkpoints.bad]):
+        faults.append(f"checkpoints/{checkpoint_name(known.checkpoint)} is missing")
+    if confirmed:
+        small = {FORMAT_FILE: directory.read_format(), HEAD_FILE: head, ROSTER_FILE: roster}
+        faults += [f"{name} is missing or damaged" for name, content in small.items() if content is None]
+    last_seq = max(known.last_seq, newest.seq if newest else 0)
+    return Survey(start, confirmed, _end_of_whole_batches(journal, confirmed), last_seq, roster, faults)
+
+
+def flaws(journal: Journal, start: int, end: int) -> list[Range]:
+    """The stretches that are absent or fail their checksum, joined where they touch."""
+    found: list[Range] = []
+    for scan in journal.walk(start, end):
+        for first, last in scan.missing:
+            if found and found[-1][1] == first:
+                first = found.pop()[0]
+            found.append((first, last))
+    return found
+
+
+def _last_batch_start(journal: Journal) -> int:
+    """A batch is written only once the one before it is synced, and its commit says where it began."""
+    if not journal.segments:
+        return 0
+    last = journal.segments[-1]
+    commit = None
+    for scan in journal.walk(last.start, last.end, b'"op":"commit"'):
+        commit = next((line for _, line in reversed(scan.lines) if lines.has_op(line, b"commit")), commit)
+    return max(last.start, int(lines.decode(commit)["from"]) if commit else 0)
+
+
+def _end_of_whole_batches(journal: Journal, confirmed: int) -> int:
+    end = reached = confirmed
+    for scan in journal.walk(confirmed, journal.segments[-1].end if journal.segments else 0):
+        for position, line in scan.lines:
+            if position != reached:
+                return end
+            reached += len(line)
+            if lines.has_op(line, b"commit"):
+                end = reached
+    return end
