@@ -1,0 +1,3 @@
+from tardis.cli.main import main
+
+main()

@@ -1,0 +1,89 @@
+"""Giving new subscriptions the past events that they are owed."""
+
+import asyncio
+import logging
+
+from tardis.archive import Archive
+from tardis.core import subscriptions
+from tardis.core.client import CatchUp, ClientId
+from tardis.core.intake import Room
+from tardis.core.ledger import Ledger
+from tardis.log import Log, Until
+from tardis.runtime import Clock
+from tardis.store import lines
+from tardis.store.interface import Store
+
+log = logging.getLogger("tardis.delivery")
+
+PAUSE = 0.5
+
+
+class CatchUps:
+    """One slice of the journal at a time, for each id in turn. A slice's events and its cursor share a batch."""
+
+    def __init__(self, store: Store, clock: Clock, journal: Log, ledger: Ledger, archive: Archive, room: Room) -> None:
+        self._store = store
+        self._clock = clock
+        self._log = journal
+        self._ledger = ledger
+        self._archive = archive
+        self._room = room
+        self._work = asyncio.Event()
+
+    def wake(self) -> None:
+        if self._ledger.catching_up:
+            self._work.set()
+
+    def cursor(self, running: CatchUp) -> int:
+        """Where it reads next: it skips the segments that ended before the time it reaches back to."""
+        since = min((reach.since for reach in running.reaches), default=None)
+        for segment in self._store.segments():
+            if since is not None and segment.end > running.cursor and (segment.time or since) >= since:
+                return min(max(segment.start, running.cursor), running.end)
+        return running.end
+
+    async def run(self) -> None:
+        while True:
+            for client in list(self._ledger.catching_up):
+                await self._log.after(Until.SYNCED_AT_LAST, None)
+                try:
+                    await self._advance(client)
+                except OSError as error:
+                    log.error("cannot read history for %r: %s", client.name, error)
+                    await asyncio.sleep(PAUSE)
+            self._work.clear()
+            self.wake()
+            await self._work.wait()
+
+    async def _advance(self, client: ClientId) -> None:
+        if not client.catch_ups or client.catch_ups[0].end > self._log.synced:
+            return
+        running = client.catch_ups[0]
+        cursor, events = self.cursor(running), []
+        if cursor < running.end:
+            scan = await self._archive.scan(cursor, running.end)
+            cursor, events = (
+                scan.next,
+                [lines.decode(line) for _, line in scan.lines if lines.has_op(line, b"event")],
+            )
+        if not client.catch_ups or client.catch_ups[0] is not running:
+            return
+        owed = subscriptions.owed(client, events)
+        if owed and self._room.check():
+            await asyncio.sleep(PAUSE)  # Copies take disk like any new event, so they wait for room too.
+            return
+        subscriptions.catch_up(self._ledger, client, owed, cursor, self._clock.now())
+        if cursor >= running.end:
+            self._say_done(client, running)
+
+    def _say_done(self, client: ClientId, done: CatchUp) -> None:
+        patterns = ", ".join(repr(reach.pattern) for reach in done.reaches)
+        if done.added:
+            log.info("%r caught up on %s: %d earlier events added", client.name, patterns, done.added)
+        if any(reach.since < self._ledger.horizon for reach in done.reaches):
+            log.warning(
+                "%r caught up on %s only from %s: history does not reach back further",
+                client.name,
+                patterns,
+                self._ledger.horizon,
+            )

@@ -1,0 +1,42 @@
+"""The `tardis` command: finds the subcommand, and turns a failure into one line."""
+
+from importlib import import_module
+
+import click
+
+from tardis import __version__
+from tardis.cli.output import printable
+from tardis.errors import CannotStart
+from tardis_client import TardisError
+from tardis_client.protocol import Invalid
+
+# Each is imported only when it is run, so that `tardis serve` does not wait for the shell's libraries.
+COMMANDS = {
+    "serve": "serve",
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"tardis.cli.{COMMANDS[name]}"), name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except (CannotStart, TardisError, Invalid) as error:
+            raise click.ClickException(printable(str(error))) from None
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="tardis")
+def main() -> None:
+    """Tardis, an event router.
+
+    Commands that talk to a router read TARDIS_URL (default http://127.0.0.1:8000) and TARDIS_TOKEN.
+    """

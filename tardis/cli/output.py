@@ -1,0 +1,40 @@
+"""Writing to a terminal or a log, where other people's text must stay text."""
+
+import logging
+import sys
+from datetime import UTC, datetime
+
+import orjson
+
+
+def printable(text: str) -> str:
+    """Control characters, line breaks among them, become escapes."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+class _TextLog(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        lines = [f"{self.formatTime(record)[:-4]} {record.levelname.lower():7} {record.getMessage()}"]
+        if record.exc_info:
+            lines += [f"    {line}" for line in self.formatException(record.exc_info).split("\n")]
+        return "\n".join(map(printable, lines))
+
+
+class _JsonLog(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": printable(record.getMessage()),
+        }
+        if record.exc_info:
+            entry["traceback"] = self.formatException(record.exc_info).encode(errors="backslashreplace").decode()
+        return orjson.dumps(entry, option=orjson.OPT_UTC_Z).decode()
+
+
+def start_logging(level: str = "info", log_format: str = "text") -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_JsonLog() if log_format == "json" else _TextLog())
+    logging.basicConfig(handlers=[handler], level=level.upper())
+    logging.getLogger("uvicorn").setLevel(logging.ERROR)

@@ -1,0 +1,63 @@
+"""`tardis serve`."""
+
+import asyncio
+import logging
+import os
+import signal
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import click
+import uvloop
+
+from tardis import config
+from tardis.cli.output import start_logging
+from tardis.errors import CannotStart
+from tardis.web.server import Server
+
+log = logging.getLogger("tardis.server")
+
+config_option = click.option(
+    "--config", "file", type=click.Path(path_type=Path), help="Settings file.  [default: ./application.toml]"
+)
+data_dir_option = click.option("--data-dir", type=click.Path(path_type=Path), help="Where events are kept.")
+
+
+@click.command()
+@config_option
+@click.option("--host", help="Address to listen on. Any but loopback needs tokens.")
+@click.option("--port", type=int, help="Port to listen on; 0 picks a free one.")
+@data_dir_option
+def serve(file: Path | None, host: str | None, port: int | None, data_dir: Path | None) -> None:
+    """Run the router."""
+    flags = {"server.host": host, "server.port": port, "storage.data_dir": data_dir}
+    load = partial(config.load, file, os.environ, flags)
+    settings = load()
+    start_logging(settings.log.level, settings.log.format)
+    uvloop.run(_serve(settings, load))
+
+
+async def _serve(settings: config.Settings, load: Callable[[], config.Settings]) -> None:
+    server = Server(settings)
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGTERM, server.stop)
+    loop.add_signal_handler(signal.SIGINT, server.stop)
+    loop.add_signal_handler(signal.SIGHUP, _reload_tokens, server, load)
+    await server.run(
+        lambda: click.echo(f"Tardis is ready\n  data: {server.router.store.location}\n  page: {server.url}/")
+    )
+    if not server.released:
+        # Python would wait at exit for the thread that is still on the disk. The store is safe to kill.
+        os._exit(int(server.router.started is not None))
+    if server.router.started and not server.flushed:
+        raise SystemExit(1)
+
+
+def _reload_tokens(server: Server, load: Callable[[], config.Settings]) -> None:
+    try:
+        server.reload_tokens(load())
+    except CannotStart as error:
+        log.error("the tokens stay as they were: %s", error)
+    else:
+        log.info("tokens reloaded")

@@ -1,0 +1,231 @@
+"""Settings. Flags beat `TARDIS_<SECTION>_<KEY>` variables, which beat the file, which beats the defaults."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
+
+from tardis.core.events import MAX_HOLDERS
+from tardis.core.policy import Policy
+from tardis.errors import CannotStart
+from tardis_client.protocol import MAX_DELAY
+
+DEFAULT_FILE = Path("application.toml")
+KIB, MIB, GIB = 1024, 1024**2, 1024**3
+
+_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
+_BYTES |= {"kib": KIB, "mib": MIB, "gib": GIB, "tib": 1024 * GIB}
+_QUANTITY = re.compile(r"\s*(\d{1,20}(?:\.\d+)?)\s*([a-zA-Z]*)\s*")
+_PATHS = [("storage", "data_dir"), ("server", "tls_cert"), ("server", "tls_key")]
+_SECRETS = [("auth", "admin_token"), ("auth", "client_token")]
+
+
+def _quantity(value: object, units: Mapping[str, float], expected: str) -> float:
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return value
+    found = _QUANTITY.fullmatch(value) if isinstance(value, str) else None
+    if found is None or found[2].lower() not in units:
+        raise ValueError(f"{value!r} is not {expected}")
+    return float(found[1]) * units[found[2].lower()]
+
+
+def parse_duration(value: object) -> float:
+    return _quantity(value, _SECONDS, 'a duration; give seconds, or text like "500ms", "30s", "10m", "2h", "7d"')
+
+
+def parse_size(value: object) -> float:
+    size = _quantity(value, _BYTES, 'a size; give bytes, or text like "64KiB", "1MiB", "2GB"')
+    return int(size) if isinstance(value, str) else size
+
+
+Duration = Annotated[float, BeforeValidator(parse_duration), Field(ge=0, le=MAX_DELAY)]
+Interval = Annotated[float, BeforeValidator(parse_duration), Field(gt=0, le=MAX_DELAY)]
+Size = Annotated[int, BeforeValidator(parse_size), Field(ge=0)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Server(Section):
+    host: str = Field(default="127.0.0.1", min_length=1)
+    port: int = Field(default=8000, ge=0, le=65535)
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+
+    @model_validator(mode="after")
+    def _both_or_neither(self) -> Self:
+        if (self.tls_cert is None) != (self.tls_key is None):
+            raise ValueError("tls_cert and tls_key go together; set both")
+        return self
+
+
+class Storage(Section):
+    data_dir: Path = Path("data")
+    event_files: bool = True
+    keep_files: int = Field(default=10_000, ge=0)
+    history: Duration = 24 * 3600
+    history_size: Size = GIB
+    min_free: Size = 128 * MIB
+
+    @property
+    def segment_size(self) -> int:
+        """History goes a segment at a time, so a segment is small beside `history_size`."""
+        return min(16 * MIB, max(16 * KIB, self.history_size // 8))
+
+
+class Delivery(Section):
+    heartbeat: Interval = 30
+    node_timeout: Interval = 75
+    reconnect_grace: Duration = 3
+    ack_timeout: Interval = 30
+    handler_limit: Interval = 15 * 60
+    retry_first: Interval = 1
+    retry_max: Interval = 5 * 60
+    catch_up: Duration = 10 * 60
+    dedup_window: Interval = 10 * 60
+
+    @model_validator(mode="after")
+    def _heard_in_time(self) -> Self:
+        if self.node_timeout <= self.heartbeat:
+            raise ValueError(
+                f"node_timeout ({self.node_timeout:g} s) must be longer than heartbeat ({self.heartbeat:g} s)"
+            )
+        return self
+
+
+class Limits(Section):
+    payload: Size = Field(default=MIB, gt=0, le=16 * MIB)
+    connections: int = Field(default=10_000, gt=0)
+    client_ids: int = Field(default=10_000, gt=0, le=MAX_HOLDERS)
+    subscriptions: int = Field(default=2000, gt=0)
+    remembered_ids: int = Field(default=2_000_000, gt=0, le=16_000_000)
+
+    @property
+    def message(self) -> int:
+        """The largest body or frame. JSON escapes can make a payload six times its size."""
+        return max(8 * MIB, 6 * self.payload + MIB)
+
+
+class Token(Section):
+    """`clients`, `publish` and `subscribe` hold patterns."""
+
+    name: str = Field(min_length=1)
+    hash: str = Field(pattern=r"^sha256:[0-9a-f]{64}$")
+    clients: list[str] = []
+    publish: list[str] = []
+    subscribe: list[str] = []
+    view: bool = False
+    admin: bool = False
+
+
+class Auth(Section):
+    tokens: list[Token] = []
+    admin_token: SecretStr | None = Field(default=None, min_length=16)
+    client_token: SecretStr | None = Field(default=None, min_length=16)
+
+
+class Logging(Section):
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    format: Literal["text", "json"] = "text"
+
+
+class Settings(Section):
+    server: Server = Server()
+    storage: Storage = Storage()
+    delivery: Delivery = Delivery()
+    limits: Limits = Limits()
+    auth: Auth = Auth()
+    log: Logging = Logging()
+
+    def policy(self) -> Policy:
+        return Policy(
+            **self.delivery.model_dump(exclude={"heartbeat", "handler_limit"}),
+            keep_files=self.storage.keep_files if self.storage.event_files else 0,
+            max_payload=self.limits.payload,
+            max_client_ids=self.limits.client_ids,
+            max_subscriptions=self.limits.subscriptions,
+            max_remembered_ids=self.limits.remembered_ids,
+        )
+
+
+KEYS = [f"{section}.{key}" for section, defaults in Settings() for key, _ in defaults]
+
+
+def load(file: Path | None, environ: Mapping[str, str], flags: Mapping[str, object]) -> Settings:
+    """`flags` maps names like "server.port" to values; None stands for a flag that was not given."""
+    if file is None and DEFAULT_FILE.exists():
+        file = DEFAULT_FILE
+    values = _read(file) if file else {}
+    sources: dict[str, str] = {}
+    overrides: list[tuple[str, object, str]] = [
+        (name.lower().replace("_", ".", 2)[7:], value, name) for name, value in _variables(environ)
+    ]
+    overrides += [(name, value, "the command line") for name, value in flags.items() if value is not None]
+    for name, value, source in overrides:
+        section, _, key = name.partition(".")
+        if isinstance(values.setdefault(section, {}), dict):
+            values[section][key] = value
+            sources[name] = source
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        raise CannotStart(_explain(error, sources, file)) from None
+
+
+def _variables(environ: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Others are left alone: Kubernetes sets `TARDIS_PORT` and the like for a service of that name."""
+    prefixes = tuple(f"TARDIS_{section.upper()}_" for section in Settings.model_fields)
+    return [(name, value) for name, value in environ.items() if name.startswith(prefixes)]
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise CannotStart(f"cannot read the settings file {file}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise CannotStart(f"{file} is not UTF-8 (at byte {error.start}); save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise CannotStart(f"{file} is not valid TOML: {error}") from None
+    if isinstance(values.setdefault("storage", {}), dict):
+        values["storage"].setdefault("data_dir", str(Storage().data_dir))
+    for section, key in _PATHS + _SECRETS:
+        table = values.get(section)
+        if isinstance(table, dict) and key in table:
+            if (section, key) in _SECRETS:
+                raise CannotStart(
+                    f"{file}: {section}.{key} would keep a token in plain text; "
+                    f"set TARDIS_AUTH_{key.upper()} instead, or run `tardis token new`"
+                )
+            if isinstance(table[key], str):
+                table[key] = file.absolute().parent / Path(table[key]).expanduser()
+    return values
+
+
+def _explain(error: ValidationError, sources: Mapping[str, str], file: Path | None) -> str:
+    first = error.errors()[0]
+    name = ".".join(map(str, first["loc"]))
+    source = sources.get(name) or (None if name in Settings.model_fields and sources else file) or "settings"
+    if first["type"] != "extra_forbidden":
+        return f"{source}: {name}: {first['msg'].removeprefix('Value error, ')}"
+    if name.startswith("auth.tokens."):
+        known = [f"{name.rpartition('.')[0]}.{key}" for key in Token.model_fields]
+    elif len(first["loc"]) == 1 and isinstance(first["input"], dict):
+        known = list(Settings.model_fields)
+    else:  # A right key in the wrong section is nearer than any misspelling.
+        known = [key for key in KEYS if key.endswith(f".{first['loc'][-1]}")] or KEYS
+    return f"{source}: unknown setting {name!r}; did you mean {get_close_matches(name, known, 1, 0)[0]!r}?"

@@ -1,0 +1,130 @@
+"""Who may do what: tokens and their rights, and the checks that stand in for tokens on loopback."""
+
+import ipaddress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from hashlib import sha256
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+
+from tardis.config import Auth, Token
+from tardis.errors import Refusal
+from tardis_client.protocol import matches
+
+
+def token_hash(secret: str) -> str:
+    """A plain hash is enough: tokens are long and random, so there is nothing to guess from it."""
+    return "sha256:" + sha256(secret.encode()).hexdigest()
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+@dataclass(frozen=True)
+class Rights:
+    """Each method raises a `forbidden` refusal unless the token allows it."""
+
+    token: Token
+
+    def act_as(self, client_id: str) -> None:
+        self._need(_allows(self.token.clients, client_id), f"act as the client id {client_id!r}")
+
+    def publish(self, event_type: str) -> None:
+        if not self.token.admin and not _allows(self.token.publish, event_type):
+            self._need(False, f"publish {event_type!r}")
+
+    def subscribe(self, pattern: str) -> None:
+        # Matched as plain text, a star in `pattern` can fall only under a star of the right: so the right
+        # covers every type that the pattern does.
+        self._need(_allows(self.token.subscribe, pattern), f"subscribe to {pattern!r}")
+
+    def view(self) -> None:
+        self._need(self.token.view, "view the router")
+
+    def administer(self) -> None:
+        self._need(False, "administer the router")
+
+    def _need(self, allowed: bool, action: str) -> None:
+        if not allowed and not self.token.admin:
+            raise Refusal("forbidden", f"the token {self.token.name!r} may not {action}")
+
+
+def _allows(patterns: Iterable[str], name: str) -> bool:
+    return any(matches(pattern, name) for pattern in patterns)
+
+
+ANYONE = Rights(Token(name="anyone on this machine", hash=token_hash(""), admin=True))
+
+
+class Access:
+    """With no tokens, whoever reaches the port may do anything, but no web page may do it for them."""
+
+    def __init__(self, auth: Auth) -> None:
+        self._rights: dict[str, Rights] = {}
+        self._lasting: dict[Callable[[], object], Rights] = {}
+        self.load(auth)
+
+    @property
+    def has_tokens(self) -> bool:
+        return bool(self._rights)
+
+    def load(self, auth: Auth) -> None:
+        """Take on these tokens, and end the connections whose rights have changed or gone."""
+        tokens = list(auth.tokens)
+        if auth.client_token:
+            digest = token_hash(auth.client_token.get_secret_value().strip())
+            everything = {right: ["*"] for right in ("clients", "publish", "subscribe")}
+            tokens.append(Token.model_validate({"name": "client", "hash": digest, **everything}))
+        if auth.admin_token:
+            digest = token_hash(auth.admin_token.get_secret_value().strip())
+            tokens.append(Token(name="admin", hash=digest, admin=True))
+        self._rights = {token.hash: Rights(token) for token in tokens}
+        for end, rights in list(self._lasting.items()):
+            if not self.still_holds(rights):
+                end()
+
+    def still_holds(self, rights: Rights) -> bool:
+        return rights == (self._rights.get(rights.token.hash) if self._rights else ANYONE)
+
+    @contextmanager
+    def lasting(self, rights: Rights, end: Callable[[], object]) -> Iterator[None]:
+        """Have `end` called if these rights are revoked meanwhile."""
+        if not self.still_holds(rights):
+            raise Refusal("unauthorized", "the token was revoked")
+        self._lasting[end] = rights
+        try:
+            yield
+        finally:
+            del self._lasting[end]
+
+    def check_site(self, headers: Headers) -> None:
+        """A token is never sent by a browser on its own, so with tokens there is nothing for a page to borrow."""
+        if self._rights:
+            return
+        host, origin = headers.get("host", ""), headers.get("origin")
+        try:
+            own_host = is_loopback(urlsplit("//" + host).hostname or "")
+            own_origin = origin is None or urlsplit(origin).netloc.lower() == host.lower()
+        except ValueError:
+            own_host = own_origin = False
+        if not own_host:
+            raise Refusal("forbidden", f"with no tokens set, Host must be a loopback name, not {host[:256]!r}")
+        if not own_origin:
+            raise Refusal("forbidden", "with no tokens set, a page of another site may not call the router")
+
+    def identify(self, headers: Headers) -> Rights:
+        if not self._rights:
+            return ANYONE
+        scheme, _, secret = headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not secret.strip():
+            raise Refusal("unauthorized", "this router needs a token: set TARDIS_TOKEN, or Authorization: Bearer")
+        rights = self._rights.get(token_hash(secret.strip()))
+        if rights is None:
+            raise Refusal("unauthorized", "the router does not know this token")
+        return rights

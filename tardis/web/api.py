@@ -1,0 +1,111 @@
+"""The HTTP requests with which a service in any language publishes and consumes."""
+
+import asyncio
+
+import orjson
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from tardis.core.leases import Answer
+from tardis.errors import Refusal
+from tardis.log import Until
+from tardis.router import Router
+from tardis.web import models
+from tardis.web.access import Access, Rights
+from tardis.web.bodies import Bodies, events_in
+from tardis.web.gate import rights_of
+from tardis.web.replies import reply, stored
+from tardis_client.protocol import check_client_id
+
+ANONYMOUS = "http"
+
+
+class Api:
+    def __init__(self, router: Router, access: Access, bodies: Bodies) -> None:
+        self._router = router
+        self._access = access
+        self._bodies = bodies
+        self.routes = [
+            Route("/v1/events", self.publish, methods=["POST"]),
+            *(
+                Route(f"/v1/clients/{{client}}/{endpoint.__name__}", endpoint, methods=["POST"])
+                for endpoint in (self.pull, self.ack, self.extend, self.nack, self.unsubscribe)
+            ),
+        ]
+
+    async def publish(self, request: Request) -> Response:
+        rights = rights_of(request)
+        async with self._bodies.hold(request) as body:
+            await stored(self._router.log.has_room())
+            events, is_array = events_in(body)
+            publishers = [event.publisher or _default_publisher(rights) for event in events]
+            for publisher in publishers:
+                rights.act_as(publisher)
+            fields = [event.model_dump(exclude={"publisher"}, exclude_none=True) for event in events]
+            receipts = await stored(self._router.publish(publishers, fields, rights.publish))
+        return reply(receipts if is_array else receipts[0])
+
+    async def pull(self, request: Request) -> Response:
+        client_id, rights = _client_id(request), rights_of(request)
+        pull = await self._bodies.read(request, models.Pull)
+        for pattern in pull.types:
+            rights.subscribe(pattern)
+        pulling = asyncio.ensure_future(
+            stored(self._router.pull(client_id, pull.node, pull.wishes(), pull.max, pull.wait), pull.wait)
+        )
+        # With the body read, the next message says that the caller is gone. Events must not be leased to it.
+        gone = asyncio.ensure_future(request.receive())
+        try:
+            with self._access.lasting(rights, pulling.cancel):
+                await asyncio.wait([pulling, gone], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            pulling.cancel()
+            gone.cancel()
+        if not pulling.done() or pulling.cancelled():
+            raise Refusal("unauthorized", "the token was revoked")
+        delivery = self._router.settings.delivery
+        return reply(
+            {
+                "events": list(map(orjson.Fragment, pulling.result())),
+                "lease_seconds": min(delivery.ack_timeout, delivery.node_timeout),
+            }
+        )
+
+    async def ack(self, request: Request) -> Response:
+        client_id, body = _client_id(request), await self._bodies.read(request, models.Settle)
+        return _answer(await stored(self._router.settle(client_id, Until.SYNCED, ack=body.leases)))
+
+    async def extend(self, request: Request) -> Response:
+        client_id, body = _client_id(request), await self._bodies.read(request, models.Settle)
+        return _answer(await stored(self._router.settle(client_id, Until.SYNCED, extend=body.leases)))
+
+    async def nack(self, request: Request) -> Response:
+        client_id, body = _client_id(request), await self._bodies.read(request, models.SettleFailed)
+        nacks = [body.of(lease) for lease in body.leases]
+        return _answer(await stored(self._router.settle(client_id, Until.SYNCED, nack=nacks)))
+
+    async def unsubscribe(self, request: Request) -> Response:
+        client_id, body = _client_id(request), await self._bodies.read(request, models.Unsubscribe)
+        if body.discard:
+            rights_of(request).administer()
+        for pattern in body.types:
+            rights_of(request).subscribe(pattern)
+        discarded = await stored(self._router.unsubscribe(client_id, body.types, discard=body.discard))
+        return reply({"discarded": discarded})
+
+
+def _client_id(request: Request) -> str:
+    client_id = check_client_id(request.path_params["client"])
+    rights_of(request).act_as(client_id)
+    return client_id
+
+
+def _default_publisher(rights: Rights) -> str:
+    """A token that names exactly one client id publishes as that id."""
+    clients = rights.token.clients
+    return check_client_id(clients[0]) if len(clients) == 1 and "*" not in clients[0] else ANONYMOUS
+
+
+def _answer(answer: Answer) -> Response:
+    return reply({"unknown": answer.unknown, "stale": answer.stale})

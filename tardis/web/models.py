@@ -1,0 +1,164 @@
+"""The shapes of HTTP bodies and WebSocket frames."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from tardis.core.leases import Nack
+from tardis.core.subscriptions import Wish
+from tardis.errors import Refusal
+from tardis_client import protocol
+from tardis_client.protocol import MAX_BATCH, MAX_CREDIT, MAX_DELAY
+
+MAX_WAIT = 25
+MAX_PULL = 1000
+MAX_BROADCASTS = 256
+
+Shape = TypeVar("Shape")
+
+ClientName = Annotated[str, AfterValidator(protocol.check_client_id)]
+NodeName = Annotated[str, AfterValidator(lambda name: protocol.check_name("node", name))]
+Pattern = Annotated[str, AfterValidator(protocol.check_pattern)]
+Patterns = Annotated[list[Pattern], Field(min_length=1, max_length=MAX_BATCH, fail_fast=True)]
+Lease = Annotated[str, Field(max_length=256)]
+Leases = Annotated[list[Lease], Field(max_length=MAX_BATCH, fail_fast=True)]
+Delay = Annotated[float, Field(ge=0, le=MAX_DELAY)]
+MaxAttempts = Annotated[int, Field(ge=1, le=2**31)]
+Counter = Annotated[int, Field(ge=0, lt=2**53)]
+Since = Literal["now", "earliest"] | AwareDatetime | None
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class Event(Model):
+    type: str
+    payload: str
+    id: str | None = None
+    key: str | None = None
+    headers: dict[str, str] | None = None
+    delay: Delay | None = None
+    at: str | None = None
+    publisher: ClientName | None = None
+
+
+class Pull(Model):
+    types: Patterns
+    max: int = Field(default=1, ge=1, le=MAX_PULL)
+    wait: float = Field(default=0, ge=0, le=MAX_WAIT)
+    since: Since = None
+    max_attempts: MaxAttempts | None = None
+    node: NodeName = "http"
+
+    def wishes(self) -> list[Wish]:
+        return [Wish(pattern, self.since, self.max_attempts) for pattern in self.types]
+
+
+class Settle(Model):
+    leases: Leases
+
+
+class Failure(Model):
+    error: str | None = None
+    delay: Delay | None = None
+    reject: bool = False
+
+    def of(self, lease: str) -> Nack:
+        return Nack(lease, self.error, self.delay, self.reject)
+
+
+class SettleFailed(Settle, Failure):
+    pass
+
+
+class Unsubscribe(Model):
+    types: Patterns
+    discard: bool = False
+
+
+class Versioned(BaseModel):
+    """What the first frame has in every version of the protocol."""
+
+    version: int
+
+
+class Hello(Versioned, Model):
+    op: Literal["hello"]
+    client: ClientName
+    node: NodeName
+    instance: str = Field(pattern=r"^[0-9a-z]{8,32}$")
+    holding: Leases = []
+
+
+class Confirmation(Model):
+    through: Counter
+    unsure: list[Counter] = Field(default=[], max_length=MAX_BATCH * 10, fail_fast=True)
+
+
+class Request(Model):
+    ref: Counter
+    credit: int | None = Field(default=None, ge=0, le=MAX_CREDIT)
+    confirm: Confirmation | None = None
+
+
+class Ping(Request):
+    op: Literal["ping"]
+
+
+class Goodbye(Request):
+    op: Literal["goodbye"]
+
+
+class Declared(Model):
+    type: Pattern
+    since: Since = None
+    max_attempts: MaxAttempts | None = None
+
+
+class Declare(Request):
+    op: Literal["declare"]
+    subscriptions: list[Declared] = Field(max_length=MAX_BATCH, fail_fast=True)
+    broadcasts: list[Pattern] = Field(default=[], max_length=MAX_BROADCASTS, fail_fast=True)
+    again: bool = False
+
+
+class Publish(Request):
+    op: Literal["publish"]
+    # The core checks each event, so that a bad one is refused without its neighbours.
+    events: list[dict[str, Any]] = Field(fail_fast=True)
+    atomic: bool = False
+
+
+class Nacked(Failure):
+    lease: Lease
+
+
+class Report(Request):
+    op: Literal["settle"]
+    ack: Leases = []
+    nack: list[Nacked] = Field(default=[], max_length=MAX_BATCH, fail_fast=True)
+    release: Leases = []
+    extend: Leases = []
+
+
+AnyRequest = Ping | Goodbye | Declare | Publish | Report
+REQUEST: TypeAdapter[AnyRequest] = TypeAdapter(Annotated[AnyRequest, Field(discriminator="op")])
+
+
+def parse(validate: Callable[[bytes | str], Shape], data: bytes | str, where: str = "") -> Shape:
+    try:
+        return validate(data)
+    except ValidationError as error:
+        problems = error.errors(include_input=False, include_url=False, include_context=False)
+    # A misspelt field also makes the right one missing; the misspelling is the cause.
+    problem = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
+    path, message = list(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
+    if "since" in path[:-1]:
+        path = path[: path.index("since") + 1]
+        message = 'must be "now", "earliest", or a time with its zone like 2026-01-31T09:00:00Z'
+    elif problem["type"] == "extra_forbidden":
+        message = "there is no such field"
+    code = "too_large" if problem["type"] == "too_long" else "invalid"
+    raise Refusal(code, f"{where}{'.'.join(path)[:256]}{': ' if path else ''}{message[:512]}")

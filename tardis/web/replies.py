@@ -1,0 +1,35 @@
+"""HTTP answers, and the one shape of every refusal."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import Any, TypeVar
+
+import orjson
+from starlette.responses import Response
+
+from tardis.errors import Refusal
+
+Result = TypeVar("Result")
+
+STORED_WITHIN = 30.0
+
+
+def reply(content: Any, status: int = 200) -> Response:
+    return Response(orjson.dumps(content, option=orjson.OPT_APPEND_NEWLINE), status, media_type="application/json")
+
+
+def refuse(refusal: Refusal) -> Response:
+    response = reply(refusal.body(), refusal.status)
+    if refusal.status == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+async def stored(outcome: Awaitable[Result], extra: float = 0) -> Result:
+    """Wait for the disk, but not for ever."""
+    try:
+        async with asyncio.timeout(STORED_WITHIN + extra):
+            return await outcome
+    except TimeoutError:
+        message = f"the router's disk did not answer within {STORED_WITHIN:g} s; send it again with the same id"
+        raise Refusal("outcome_unknown", message) from None

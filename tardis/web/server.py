@@ -1,0 +1,198 @@
+"""A router on a socket, from its start to its stop."""
+
+import asyncio
+import errno
+import gc
+import logging
+import resource
+import socket
+import ssl
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import uvicorn
+
+from tardis.config import MIB, Settings
+from tardis.errors import CannotStart, Refusal
+from tardis.router import Router
+from tardis.store.disk import Disk
+from tardis.store.file_store import FileStore
+from tardis.web.access import Access, is_loopback
+from tardis.web.app import create_app
+from tardis.web.connections import LimitedHttp, sweep
+
+log = logging.getLogger("tardis.server")
+
+REQUESTS_FINISH_WITHIN = 1.5
+FLUSH_WITHIN = 1.5
+SPARE_DESCRIPTORS = 128
+
+
+def open_store(settings: Settings) -> FileStore:
+    storage = settings.storage
+    return FileStore(
+        Disk(),
+        str(storage.data_dir.absolute()),
+        event_files=storage.event_files,
+        segment_size=storage.segment_size,
+        min_free=storage.min_free,
+    )
+
+
+class _Uvicorn(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are the caller's business; uvicorn would raise them again once it had stopped."""
+        yield
+
+
+class Server:
+    """Making one takes the port and the data directory, or raises `CannotStart`."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.access = Access(settings.auth)
+        self.flushed = False
+        """Whether everything was written before the stop."""
+        self.released = False
+        """Whether every thread had finished at the stop. If not, one is still on the disk."""
+        self._settings = settings
+        self._tls = _tls_context(settings)
+        self._socket = _listen(settings, has_tokens=self.access.has_tokens)
+        try:
+            self.router = Router(settings, open_store(settings))
+        except CannotStart:
+            self._socket.close()
+            raise
+        host, port = self._socket.getsockname()[:2]
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        self.url = f"{'https' if self._tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+        self._stop = asyncio.Event()
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def reload_tokens(self, settings: Settings) -> None:
+        if self.access.has_tokens and not Access(settings.auth).has_tokens:
+            raise CannotStart("that would leave no tokens and let anyone in; restart the router to do so")
+        self.access.load(settings.auth)
+
+    async def run(self, ready: Callable[[], None] = lambda: None) -> None:
+        """Serve until `stop`. `/livez` answers at once; `ready` is called when recovery is done."""
+        web = self._web()
+        limit = self._settings.limits.message
+        serving = asyncio.create_task(web.serve([self._socket]))
+        routing = asyncio.create_task(self._route(ready))
+        stopped = asyncio.create_task(self._stop.wait())
+        sweeping = asyncio.create_task(
+            sweep(web.server_state.connections, self._settings.delivery.node_timeout, 2 * limit + 32 * MIB)
+        )
+        try:
+            await asyncio.wait([serving, routing, stopped, sweeping], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            await self._wind_down(web, serving, routing)
+            for task in (routing, stopped, sweeping):
+                task.cancel()
+            await asyncio.wait([routing, stopped, sweeping])
+            await self._release()
+        for task in (routing, sweeping, serving):
+            if task.done() and not task.cancelled():
+                task.result()
+
+    async def _route(self, ready: Callable[[], None]) -> None:
+        await self.router.recover()
+        gc.freeze()  # What recovery built is long-lived: collections need not walk it again and again.
+        ready()
+        await self.router.run()
+
+    async def _wind_down(self, web: _Uvicorn, serving: asyncio.Task[None], routing: asyncio.Task[None]) -> None:
+        self.router.begin_stop()
+        web.should_exit = True
+        await asyncio.wait([serving], timeout=REQUESTS_FINISH_WITHIN)
+        for connection in list(web.server_state.connections):
+            connection.transport.abort()
+        await asyncio.wait([serving], timeout=0.5)
+        if self.router.started and not routing.done():
+            try:
+                await asyncio.wait_for(self.router.flush(), FLUSH_WITHIN)
+                self.flushed = True
+            except (TimeoutError, Refusal):
+                log.error("stopping with writes unfinished; none of them was acked")
+
+    async def _release(self) -> None:
+        """The directory's lock is given up only once no thread of ours can write to it."""
+        threads = self.router.threads
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0.5):
+                await threads.chores(lambda: None)
+                await threads.reader(lambda: None)
+                await threads.history(lambda: None)
+                await threads.writer(self.router.store.close)
+                self.released = True
+        threads.close()
+
+    def _web(self) -> _Uvicorn:
+        limits, tls = self._settings.limits, self._tls
+        http = type("Http", (LimitedHttp,), {"max_connections": _connections_possible(limits.connections)})
+        config = uvicorn.Config(
+            create_app(self.router, self.access),
+            http=http,
+            ws="websockets-sansio",
+            ws_max_size=limits.message,
+            ws_ping_interval=None,  # Our own heartbeat decides who is alive.
+            ws_per_message_deflate=False,
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+        )
+        config.load()
+        config.ssl = tls
+        return _Uvicorn(config)
+
+
+def _listen(settings: Settings, *, has_tokens: bool) -> socket.socket:
+    host, port = settings.server.host, settings.server.port
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, _, _, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        if not has_tokens and not is_loopback(str(address[0])):
+            raise CannotStart(
+                f"other machines can reach {host}, so it needs tokens: "
+                "set TARDIS_AUTH_ADMIN_TOKEN, or run `tardis token new`"
+            )
+        return socket.create_server(address, family=family, backlog=2048)
+    except UnicodeError:
+        raise CannotStart(f"cannot listen on {host!r}: it is not a host name") from None
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise CannotStart(f"port {port} on {host} is taken; stop what uses it, or pass --port") from None
+        raise CannotStart(f"cannot listen on {host} port {port}: {error.strerror}") from None
+
+
+def _tls_context(settings: Settings) -> ssl.SSLContext | None:
+    certificate, key = settings.server.tls_cert, settings.server.tls_key
+    if certificate is None:
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        cause = "they must be a matching pair in PEM, with no password" if isinstance(error, ssl.SSLError) else None
+        raise CannotStart(f"cannot use {certificate} and {key} for TLS: {cause or error.strerror}") from None
+    return context
+
+
+def _connections_possible(wanted: int) -> int:
+    """Raise the limit on open files to fit. Connections must never take the descriptors that the store needs."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = 2 * wanted + SPARE_DESCRIPTORS  # Those that are being refused take one too.
+    if soft != resource.RLIM_INFINITY and soft < needed:
+        with suppress(ValueError, OSError):
+            raised = needed if hard == resource.RLIM_INFINITY else min(needed, hard)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (raised, hard))
+            soft = raised
+        if soft - SPARE_DESCRIPTORS < wanted:
+            wanted = max(1, soft - SPARE_DESCRIPTORS)
+            log.warning("the limit on open files (ulimit -n) allows only %d connections", wanted)
+    return wanted

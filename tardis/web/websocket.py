@@ -1,0 +1,209 @@
+"""One library node's WebSocket: frames in, router calls, frames out."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import orjson
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from tardis.broadcast import Listener
+from tardis.core.leases import Answer
+from tardis.core.subscriptions import Wish
+from tardis.errors import Refusal
+from tardis.log import Until
+from tardis.outbox import Parcel
+from tardis.router import Link, Router
+from tardis.web import models
+from tardis.web.access import Access, Rights
+from tardis.web.gate import rights_of
+from tardis_client.protocol import MAX_UNANSWERED_EVENTS, MAX_UNANSWERED_FRAMES, VERSION, Frame
+
+Result = TypeVar("Result")
+
+HELLO_WITHIN = 10.0
+FAREWELL_WITHIN = 0.5
+FRAMES_IN_A_ROW = 16
+"""After this many frames without a pause, other connections get their turn."""
+
+# Starlette reports a peer that is gone as either of these, depending on when it notices.
+PEER_GONE = (WebSocketDisconnect, RuntimeError)
+
+
+async def serve_socket(router: Router, access: Access, socket: WebSocket) -> None:
+    await socket.accept()
+    try:
+        connection = await _greet(router, socket)
+        try:
+            with access.lasting(rights_of(socket), connection.revoke):
+                await connection.run()
+        finally:
+            router.disconnect(connection.link).cancel()
+    except Refusal as refusal:
+        with suppress(TimeoutError, *PEER_GONE):
+            async with asyncio.timeout(FAREWELL_WITHIN):
+                await socket.send_bytes(orjson.dumps({"op": "error", **refusal.body()}))
+                await socket.close(1008 if refusal.status < 500 else 1012)
+    except WebSocketDisconnect:
+        pass
+
+
+async def _receive(socket: WebSocket) -> bytes | str:
+    message = await socket.receive()
+    if message["type"] == "websocket.disconnect":
+        raise WebSocketDisconnect
+    data: bytes | str = message.get("bytes") or message.get("text") or b""
+    return data
+
+
+async def _greet(router: Router, socket: WebSocket) -> "Connection":
+    try:
+        async with asyncio.timeout(HELLO_WITHIN):
+            data = await _receive(socket)
+    except TimeoutError:
+        raise Refusal("too_slow", f"no hello came within {HELLO_WITHIN:g} s") from None
+    version = models.parse(models.Versioned.model_validate_json, data).version
+    if version != VERSION:
+        raise Refusal("unsupported_version", f"this router speaks protocol version {VERSION}, not {version}")
+    hello = models.parse(models.Hello.model_validate_json, data)
+    rights_of(socket).act_as(hello.client)
+    link, answer = router.connect(hello.client, hello.node, hello.instance, hello.holding)
+    settings = router.settings
+    welcome = {
+        "op": "welcome",
+        "version": VERSION,
+        **settings.delivery.model_dump(include={"heartbeat", "node_timeout", "ack_timeout", "handler_limit"}),
+        "max_payload": settings.limits.payload,
+        "max_frame": settings.limits.message,
+        **_ended(answer),
+    }
+    link.outbox.put(orjson.dumps(welcome))
+    return Connection(router, socket, link, rights_of(socket))
+
+
+def _ended(answer: Answer) -> Frame:
+    return {"unknown": answer.unknown, "stale": answer.stale}
+
+
+class Connection:
+    """A reader that never waits for the peer to read, and a writer that alone sends."""
+
+    def __init__(self, router: Router, socket: WebSocket, link: Link, rights: Rights) -> None:
+        self.link = link
+        self._router = router
+        self._socket = socket
+        self._rights = rights
+        self._waiting: set[asyncio.Future[Any]] = set()
+        self._unanswered_events = 0
+
+    def revoke(self) -> None:
+        self.link.outbox.drop("the token was changed or revoked")
+
+    async def run(self) -> None:
+        outbox = self.link.outbox
+        tasks = [asyncio.create_task(job) for job in (self._read(), self._write(), outbox.wait_closed())]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for future in [*tasks, *self._waiting]:
+                future.cancel()
+        errors = [error for task in done if (error := task.exception())]
+        raise errors[0] if errors else Refusal("unavailable", str(outbox.closed))
+
+    async def _read(self) -> None:
+        outbox = self.link.outbox
+        while True:
+            for _ in range(FRAMES_IN_A_ROW):
+                request = models.parse(models.REQUEST.validate_json, await _receive(self._socket))
+                if isinstance(request, models.Publish):
+                    await self._router.log.has_room()
+                if outbox.closed:
+                    return
+                if len(self._waiting) + outbox.replies > MAX_UNANSWERED_FRAMES:
+                    raise Refusal("limit_reached", f"more than {MAX_UNANSWERED_FRAMES} frames are unanswered")
+                try:
+                    self._handle(request)
+                except Refusal as refusal:
+                    self._reply(request.ref, refusal.body())
+            await asyncio.sleep(0)
+
+    async def _write(self) -> None:
+        with suppress(*PEER_GONE):
+            while (item := await self.link.outbox.take()) is not None:
+                if isinstance(item, Parcel):
+                    async for events in self._router.courier.open(item):
+                        await self._socket.send_bytes(b'{"op":"events","events":[%b]}' % b",".join(events))
+                elif isinstance(item, Listener):
+                    events, missed = item.take()
+                    frame = {
+                        "op": "broadcast",
+                        "events": list(map(orjson.Fragment, events)),
+                        "missed": missed,
+                    }
+                    await self._socket.send_bytes(orjson.dumps(frame))
+                else:
+                    await self._socket.send_bytes(item)
+
+    def _handle(self, request: models.AnyRequest) -> None:
+        router, link = self._router, self.link
+        router.heard(link, request.credit)
+        if confirm := request.confirm:
+            router.confirm(link, confirm.through, confirm.unsure, last=isinstance(request, models.Goodbye))
+        match request:
+            case models.Publish():
+                self._publish(request)
+            case models.Report():
+                outcome = router.settle(
+                    link.client.name,
+                    Until.SYNCED_AT_LAST,
+                    ack=request.ack,
+                    nack=[nack.of(nack.lease) for nack in request.nack],
+                    release=request.release,
+                    extend=request.extend,
+                )
+                self._reply_when(outcome, request.ref, _ended)
+            case models.Declare():
+                for pattern in [*(declared.type for declared in request.subscriptions), *request.broadcasts]:
+                    self._rights.subscribe(pattern)
+                wishes = [Wish(s.type, s.since, s.max_attempts) for s in request.subscriptions]
+                undeclared = router.declare(link, wishes, request.broadcasts, newest=not request.again)
+                self._reply_when(undeclared, request.ref, lambda patterns: {"undeclared": patterns})
+            case models.Ping():
+                self._reply(request.ref, {})
+            case models.Goodbye():
+                self._reply_when(router.disconnect(link, goodbye=True), request.ref, lambda _: {})
+
+    def _publish(self, request: models.Publish) -> None:
+        events, link = request.events, self.link
+        if self._unanswered_events + len(events) > MAX_UNANSWERED_EVENTS:
+            raise Refusal("limit_reached", f"more than {MAX_UNANSWERED_EVENTS:,} publishes would be unanswered")
+        if request.atomic:
+            outcome = self._router.publish(
+                [link.client.name] * len(events), events, self._rights.publish, link.instance
+            )
+        else:
+            outcome = self._router.publish_each(link, events, self._rights.publish)
+        count = len(events)
+        self._unanswered_events += count
+
+        def answered(_: object) -> None:
+            self._unanswered_events -= count
+
+        outcome.add_done_callback(answered)
+        self._reply_when(outcome, request.ref, lambda receipts: {"receipts": receipts})
+
+    def _reply_when(self, outcome: asyncio.Future[Result], ref: int, fields: Callable[[Result], Frame]) -> None:
+        def done(_: object) -> None:
+            self._waiting.discard(outcome)
+            if not outcome.cancelled():
+                try:
+                    self._reply(ref, fields(outcome.result()))
+                except Refusal as refusal:
+                    self._reply(ref, refusal.body())
+
+        self._waiting.add(outcome)
+        outcome.add_done_callback(done)
+
+    def _reply(self, ref: int, fields: Frame) -> None:
+        self.link.outbox.put(orjson.dumps({"op": "reply", "ref": ref, **fields}))
