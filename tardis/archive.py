@@ -3,11 +3,13 @@
 import logging
 from collections.abc import Mapping, Sequence
 
+from tardis.core.actions import act_on
 from tardis.core.ledger import Ledger
 from tardis.core.moment import stamp
-from tardis.log import Log
-from tardis.place import Place, position_of
+from tardis.log import Log, Until
+from tardis.place import Place, Record, position_of
 from tardis.runtime import Clock, Threads
+from tardis.store import lines
 from tardis.store.interface import Mended, Range, Scan, Store
 
 log = logging.getLogger("tardis.store")
@@ -52,11 +54,24 @@ class Archive:
         mended = await self._threads.writer(self._store.mend, wanted)
         if mended.in_journal:
             self.report(f"{_events(mended.in_journal)} damaged in the journal and rebuilt from the event files")
+        self._set_aside({seq for seq, place in wanted if place not in mended.lines and events.place(seq) == place})
         return mended
 
-    async def scan(self, start: int, end: int, needle: bytes | None = None) -> Scan:
+    async def records(self, places: Sequence[Place]) -> dict[Place, Record]:
+        """Records that have no second copy, such as failed attempts. Those that cannot be read are left out."""
+        if any(position_of(place) >= self._log.synced for place in places):
+            await self._log.after(Until.SYNCED, None)
+        found = await self._threads.reader(self._store.read, places) if places else {}
+        return {place: lines.decode(line) for place, line in found.items()}
+
+    async def scan(self, start: int, end: int, needles: Sequence[bytes] = ()) -> Scan:
         """One slice of history. `end` must be synced."""
-        scan = await self._threads.history(self._store.scan, start, end, needle)
+        scan = await self._threads.history(self._store.scan, start, end, needles)
+        self.note_missing(scan.missing)
+        return scan
+
+    async def scan_back(self, end: int, needles: Sequence[bytes]) -> Scan:
+        scan = await self._threads.history(self._store.scan_back, end, needles)
         self.note_missing(scan.missing)
         return scan
 
@@ -76,6 +91,17 @@ class Archive:
         log.log(logging.ERROR if lost else logging.WARNING, "%s", message)
         now = self._clock.now()
         self._ledger.record({"op": "repair", "time": stamp(now.wall), "message": message, "lost": lost}, now)
+
+    def _set_aside(self, lost: set[int]) -> None:
+        """As dead letters, events with no readable copy stay named and counted, and hold up nothing."""
+        buried: set[int] = set()
+        for client in self._ledger.clients.values() if lost else ():
+            if seqs := sorted(client.backlog.pending.keys() & lost):
+                act_on(self._ledger, "bury", client, seqs, self._clock.now())
+                buried.update(seqs)
+        if buried:
+            named = ", ".join(map(str, sorted(buried)[:20])) + (", ..." if len(buried) > 20 else "")
+            self.report(f"{_events(len(buried))} damaged beyond repair and set aside as dead: seq {named}", lost=True)
 
     def _is_gone(self, stretch: Range) -> bool:
         return any(start <= stretch[0] and stretch[1] <= end for start, end in self._ledger.gaps)

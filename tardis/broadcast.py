@@ -74,6 +74,10 @@ class Broadcast:
             self._listeners.pop(name, None)
             self._with_delayed.pop(listener, None)
 
+    def is_heard(self, event_type: str) -> bool:
+        """Whether a node listens. Someone who only watches does not count."""
+        return any(self._listeners[name].heeds_delays for name in self._routes.subscribers(event_type))
+
     def stored(self, records: list[bytes]) -> None:
         if not self._listeners:
             return

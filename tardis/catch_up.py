@@ -1,4 +1,4 @@
-"""Giving new subscriptions the past events that they are owed."""
+"""Giving client ids past events: those that a new subscription is owed, and replays."""
 
 import asyncio
 import logging
@@ -9,6 +9,7 @@ from tardis.core.client import CatchUp, ClientId
 from tardis.core.intake import Room
 from tardis.core.ledger import Ledger
 from tardis.log import Log, Until
+from tardis.place import Record
 from tardis.runtime import Clock
 from tardis.store import lines
 from tardis.store.interface import Store
@@ -42,6 +43,14 @@ class CatchUps:
                 return min(max(segment.start, running.cursor), running.end)
         return running.end
 
+    async def next_slice(self, running: CatchUp) -> tuple[int, list[Record]]:
+        """The events first stored in its next slice of the journal, and where that ends."""
+        cursor = self.cursor(running)
+        if cursor >= running.end:
+            return cursor, []
+        scan = await self._archive.scan(cursor, running.end)
+        return scan.next, [lines.decode(line) for _, line in scan.lines if lines.has_op(line, b"event")]
+
     async def run(self) -> None:
         while True:
             for client in list(self._ledger.catching_up):
@@ -59,16 +68,10 @@ class CatchUps:
         if not client.catch_ups or client.catch_ups[0].end > self._log.synced:
             return
         running = client.catch_ups[0]
-        cursor, events = self.cursor(running), []
-        if cursor < running.end:
-            scan = await self._archive.scan(cursor, running.end)
-            cursor, events = (
-                scan.next,
-                [lines.decode(line) for _, line in scan.lines if lines.has_op(line, b"event")],
-            )
+        cursor, events = await self.next_slice(running)
         if not client.catch_ups or client.catch_ups[0] is not running:
             return
-        owed = subscriptions.owed(client, events)
+        owed = subscriptions.owed(client, running, events)
         if owed and self._room.check():
             await asyncio.sleep(PAUSE)  # Copies take disk like any new event, so they wait for room too.
             return
@@ -77,13 +80,8 @@ class CatchUps:
             self._say_done(client, running)
 
     def _say_done(self, client: ClientId, done: CatchUp) -> None:
-        patterns = ", ".join(repr(reach.pattern) for reach in done.reaches)
-        if done.added:
-            log.info("%r caught up on %s: %d earlier events added", client.name, patterns, done.added)
+        what = f"{'replay' if done.replay else 'catch-up'} of {[reach.pattern for reach in done.reaches]}"
+        level = logging.INFO if done.added else logging.DEBUG
+        log.log(level, "%s for %r added %d earlier events", what, client.name, done.added)
         if any(reach.since < self._ledger.horizon for reach in done.reaches):
-            log.warning(
-                "%r caught up on %s only from %s: history does not reach back further",
-                client.name,
-                patterns,
-                self._ledger.horizon,
-            )
+            log.warning("%s for %r: history reaches back only to %s", what, client.name, self._ledger.horizon)

@@ -1,9 +1,9 @@
 """Checkpoints, and dropping the history that is too old, too large, or in the way on a full disk."""
 
+import asyncio
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from tardis.archive import Archive
 from tardis.catch_up import CatchUps
@@ -43,6 +43,8 @@ class Cleanup:
     ) -> None:
         self.checkpoints_owed = 0
         """Set to 2 after a repair, which puts the damage behind both checkpoints."""
+        self.lock = asyncio.Lock()
+        """Held for each step. Whoever else holds it can rely on the checkpoints and segments staying."""
         self._settings = settings
         self._store = store
         self._threads = threads
@@ -51,26 +53,14 @@ class Cleanup:
         self._ledger = ledger
         self._archive = archive
         self._catch_ups = catch_ups
-        self._pins = 0
         self._needed: Counter[int] | None = None  # segment start -> bytes, at the newer checkpoint
         self._carried: set[int] = set()  # Once is enough: what is left after that could not be read.
         self._checkpoint_size = 0
         self._checkpoint_at = self._rolled_at = clock.now().steady
         self._rest = 0.0
 
-    @contextmanager
-    def pinned(self) -> Iterator[None]:
-        """Nothing is deleted meanwhile by a step that starts within."""
-        self._pins += 1
-        try:
-            yield
-        finally:
-            self._pins -= 1
-
     async def step(self, *, short_of_room: bool) -> None:
         now = self._clock.now().steady
-        if self._pins:
-            return
         if now - self._rolled_at > max(1, self._settings.history / 8):
             self._rolled_at = now
             self._store.end_segment()
@@ -128,9 +118,8 @@ class Cleanup:
         position, snapshot = self._log.position, Snapshot(self._ledger)
         await self._log.after(Until.SYNCED_AT_LAST, None)
         try:
-            if not self._pins:
-                self._checkpoint_size, self._needed = await self._threads.chores(self._save, position, snapshot)
-                self.checkpoints_owed = max(0, self.checkpoints_owed - 1)
+            self._checkpoint_size, self._needed = await self._threads.chores(self._save, position, snapshot)
+            self.checkpoints_owed = max(0, self.checkpoints_owed - 1)
         finally:
             self._checkpoint_at = self._clock.now().steady
             self._rest = 10 * (self._checkpoint_at - began)
@@ -144,7 +133,7 @@ class Cleanup:
         return size, needed
 
     async def _drop(self, segments: list[Segment]) -> None:
-        if segments and not self._pins:
+        if segments:
             ranges, horizon = [(s.start, s.end) for s in segments], max(s.time for s in segments)
             self._ledger.record({"op": "gap", "ranges": ranges, "horizon": horizon}, self._clock.now())
             await self._log.after(Until.SYNCED_AT_LAST, None)
@@ -166,7 +155,7 @@ class Cleanup:
 
     def _carry(self, position: int, line: bytes) -> None:
         ledger, now = self._ledger, self._clock.now()
-        if lines.has_op(line, b"event") or lines.has_op(line, b"copy"):
+        if lines.is_event(line):
             event = lines.decode(line)
             if event["seq"] in ledger.events.live and _is_at(ledger.events.place(event["seq"]), position):
                 write_again(ledger, event, now)

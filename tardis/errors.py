@@ -13,6 +13,7 @@ STATUS = {
     "id_conflict": 409,
     "stale_resend": 409,
     "still_declared": 409,
+    "not_paused": 409,
     "would_strand": 409,
     "too_large": 413,
     "limit_reached": 429,

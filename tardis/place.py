@@ -3,6 +3,7 @@
 One integer takes a third of the memory of a pair, and there is one for every pending event.
 """
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 Place = int
@@ -22,3 +23,17 @@ def position_of(place: Place) -> int:
 
 def size_of(place: Place) -> int:
     return place & _SIZE_MASK
+
+
+def in_slices(places: Iterable[tuple[int, Place]], size: int) -> Iterator[dict[int, Place]]:
+    """Group events so that each group's records take at most `size` bytes, or it has only one."""
+    group: dict[int, Place] = {}
+    taken = 0
+    for seq, place in places:
+        taken += place & _SIZE_MASK
+        if group and taken > size:
+            yield group
+            group, taken = {}, place & _SIZE_MASK
+        group[seq] = place
+    if group:
+        yield group

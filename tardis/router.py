@@ -1,7 +1,7 @@
 """Joins the core, the store and the clock. This is the one place that orders "store, then ack, then deliver"."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Coroutine, Sequence
 from dataclasses import dataclass
 from random import Random
 
@@ -70,8 +70,10 @@ class Router:
         self.cleanup = Cleanup(settings.storage, store, threads, clock, self.log, ledger, archive, self.catch_ups)
         self.started: Moment | None = None
         self.stopping = False
+        self.background: list[Callable[[], Coroutine[None, None, None]]] = []
+        """More jobs to run for as long as the router does."""
         margin = settings.storage.min_free // 2
-        self._upkeep = Upkeep(store, threads, self.log, ledger, archive, self.cleanup, room, margin)
+        self.upkeep = Upkeep(store, threads, self.log, ledger, archive, self.cleanup, room, margin)
         self._intake = Intake(ledger, room, f"{random.getrandbits(48):012x}")
         self._outboxes: dict[Outbox, None] = {}
 
@@ -84,7 +86,7 @@ class Router:
             lambda records: snapshot.restore(ledger, records, began),
             lambda record, place: ledger.apply(record, place, began),
         )
-        await self._upkeep.measure()
+        await self.upkeep.measure()
         now = self.clock.now()
         self.log.begin(found.end, ledger.dedup.uptime)
         ledger.last_seq = max(ledger.last_seq, found.last_seq)
@@ -109,9 +111,11 @@ class Router:
             tasks.create_task(self.log.run(self.ledger, self._share, self.broadcast.stored))
             tasks.create_task(self._keep_time())
             tasks.create_task(self.catch_ups.run())
-            tasks.create_task(self._upkeep.watch_space())
-            tasks.create_task(self._upkeep.clean_up())
-            tasks.create_task(self._upkeep.check_copies())
+            tasks.create_task(self.upkeep.watch_space())
+            tasks.create_task(self.upkeep.clean_up())
+            tasks.create_task(self.upkeep.check_copies())
+            for job in self.background:
+                tasks.create_task(job())
 
     def begin_stop(self) -> None:
         """Refuse new work and end every connection. Leases stay, for their nodes to keep after a restart."""
@@ -249,7 +253,7 @@ class Router:
         """A pull that does not wait still sees its subscription stored and, if that is quick, caught up."""
         began = self.clock.now().steady
         await self.log.after(Until.SYNCED, None)
-        while client.catch_ups and not outbox.granted and self.clock.now().steady < began + 2:
+        while client.backlog.holding and not outbox.granted and self.clock.now().steady < began + 2:
             await asyncio.sleep(0.01)
             await self.log.after(Until.SYNCED, None)
         await outbox.wait_for_grant(began + wait - self.clock.now().steady)

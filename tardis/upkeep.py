@@ -71,9 +71,9 @@ class Upkeep:
         while True:
             await asyncio.sleep(EVERY)
             try:
-                await self._cleanup.step(
-                    short_of_room=room.size < self._margin or (room.file_size > 0 and room.files < SPARE_FILES)
-                )
+                async with self._cleanup.lock:
+                    short = room.size < self._margin or (room.file_size > 0 and room.files < SPARE_FILES)
+                    await self._cleanup.step(short_of_room=short)
             except OSError as error:
                 log.error("cannot checkpoint or clean up: %s", error)
                 await asyncio.sleep(AFTER_FAILURE)

@@ -1,7 +1,7 @@
 """One client id's unfinished events, and the state that each is in."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tardis.core.attempts import Attempts
 from tardis.core.events import EventTable
@@ -127,6 +127,22 @@ class Backlog:
         if seq in self.pending:
             self.dead[seq] = self.pending.pop(seq)
             self._stop_waiting(seq)
+
+    def resend(self, seq: int) -> None:
+        """A dead letter starts afresh at the back of the line. Its attempts go on counting."""
+        if seq in self.dead:
+            self._amend(seq, failures=0, losses=0, wait=0.0)
+            self.add(seq, self.dead.pop(seq), None, None, live=True)
+
+    def hurry(self, seq: int) -> None:
+        self.come_due(seq)
+        self._amend(seq, wait=0.0)
+        if seq in self.backing_off.due:
+            self.retry(seq)
+
+    def _amend(self, seq: int, **changes: Any) -> None:
+        if seq in self.attempts:
+            self.attempts[seq] = self.attempts_at(seq)._replace(**changes).pack()
 
     def finish(self, seq: int) -> bool:
         if self.pending.pop(seq, None) is None and self.dead.pop(seq, None) is None:

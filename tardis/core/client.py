@@ -10,7 +10,7 @@ from tardis.core.routes import CACHED_TYPES, Patterns
 from tardis_client.protocol import matches
 
 SHOWN_TYPES = 100
-"""How many of the types that an id publishes are counted one by one."""
+"""How many of the types that an id publishes, or receives, are counted one by one."""
 
 
 class Subscription(NamedTuple):
@@ -20,14 +20,15 @@ class Subscription(NamedTuple):
 
 
 class Reach(NamedTuple):
-    """The past events that one new subscription is owed."""
+    """The past events that one new subscription is owed, or that a replay asks for."""
 
     pattern: str
     since: str
     last_seq: int
+    until: str = "9999"
 
     def covers(self, seq: int, event_type: str, published_at: str) -> bool:
-        return seq <= self.last_seq and published_at >= self.since and matches(self.pattern, event_type)
+        return seq <= self.last_seq and self.since <= published_at < self.until and matches(self.pattern, event_type)
 
 
 @dataclass
@@ -35,6 +36,8 @@ class CatchUp:
     reaches: list[Reach]
     end: int
     """The journal position of the subscription. Later events reach the id live."""
+    replay: bool = False
+    """A replay also gives events that the id had before, and live events do not wait for it."""
     cursor: int = 0
     added: int = 0
 
@@ -46,12 +49,15 @@ class Counts:
     acked: int = 0
     failed: int = 0
     types: dict[str, int] = field(default_factory=dict)
+    """Published, by type."""
+    received: dict[str, int] = field(default_factory=dict)
 
 
 class ClientId:
     def __init__(self, name: str, events: EventTable) -> None:
         self.name = name
         self.subscriptions: dict[str, Subscription] = {}
+        self.paused: frozenset[str] = frozenset()
         self.counts = Counts()
         self.catch_ups: list[CatchUp] = []
         self.caught_up: list[Reach] = []
@@ -65,12 +71,20 @@ class ClientId:
         if lane is None:
             if self._patterns is None:
                 self._patterns = Patterns()
-                for pattern in self.subscriptions:
+                for pattern in self.subscriptions.keys() | self.paused:
                     self._patterns.add(pattern)
             if len(self._lanes) >= CACHED_TYPES // 10:
                 self._lanes.clear()
             lane = self._lanes[event_type] = frozenset(self._patterns.matching(event_type))
         return lane
+
+    def subscriptions_for(self, event_type: str) -> set[str]:
+        return self.subscriptions.keys() & self.lane_for(event_type)
+
+    def add_catch_up(self, catch_up: CatchUp) -> None:
+        self.catch_ups.append(catch_up)
+        self.catch_ups.sort(key=lambda queued: queued.replay)  # Live events wait for the others.
+        self.backlog.holding |= not catch_up.replay
 
     def patterns_changed(self) -> None:
         self._patterns = None
@@ -80,11 +94,12 @@ class ClientId:
 
     def max_attempts(self, event_type: str) -> int | None:
         """Where several subscriptions match, the most patient one decides."""
-        limits = [self.subscriptions[pattern].max_attempts for pattern in self.lane_for(event_type)]
+        limits = [self.subscriptions[pattern].max_attempts for pattern in self.subscriptions_for(event_type)]
         return None if None in limits else max(filter(None, limits), default=None)
 
-    def count_published(self, event_type: str) -> None:
-        types = self.counts.types
-        self.counts.published += 1
-        if event_type in types or len(types) < SHOWN_TYPES:
-            types[event_type] = types.get(event_type, 0) + 1
+
+def count_type(counts: dict[str, int], event_type: str) -> None:
+    if event_type in counts:
+        counts[event_type] += 1
+    elif len(counts) < SHOWN_TYPES:
+        counts[event_type] = 1

@@ -64,6 +64,15 @@ class Delivery:
     def declared(self, client: ClientId) -> set[str]:
         return {pattern for node in self.nodes(client) for pattern in node.patterns}
 
+    def require_no_nodes(self, client: ClientId) -> None:
+        """A node between two pulls does not count: it may never pull again."""
+        if takers := self._crew(client).takers:
+            raise Refusal("still_declared", f"{client.name!r} has a live node, {takers[0].node.name!r}; stop it first")
+
+    def forget(self, client: ClientId) -> None:
+        self.require_no_nodes(client)
+        del self._crews[client.name]
+
     def connect(
         self, client: ClientId, name: str, holding: Collection[str], outlet: Outlet, now: Moment
     ) -> tuple[Taker, Answer]:
@@ -139,7 +148,7 @@ class Delivery:
         stirred, self._ledger.stirred = self._ledger.stirred, {}
         for client in stirred:
             crew = self._crew(client)
-            if crew.takers and self._sharing.share(client, crew.takers, now):
+            if crew.takers and "*" not in client.paused and self._sharing.share(client, crew.takers, now):
                 self._ledger.stirred[client] = None
             self._set_alarm(client, crew, now)
 

@@ -206,7 +206,7 @@ class Intake:
 PUBLIC_FIELDS = ("id", "seq", "type", "key", "publisher", "published_at", "headers", "payload")
 
 
-def write_again(ledger: Ledger, event: Record, now: Moment, *, also_for: str | None = None) -> None:
+def write_again(ledger: Ledger, event: Record, now: Moment, *, also_for: str | None = None, why: str = "") -> None:
     """Copy a stored event to the end of the journal, for those who hold it and perhaps one id more.
 
     The copy names every holder because it replaces the event's file, from which repair reads them.
@@ -215,6 +215,7 @@ def write_again(ledger: Ledger, event: Record, now: Moment, *, also_for: str | N
     if also_for is not None:
         record["to"].append(also_for)
         record["for"] = also_for
+        record["why"] = why
         record["time"] = stamp(now.wall)
     if event.get("due", "") > stamp(now.wall):
         record["due"] = event["due"]

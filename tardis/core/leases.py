@@ -11,7 +11,7 @@ from tardis.core.ledger import Ledger
 from tardis.core.moment import Moment, stamp
 from tardis_client.protocol import shorten_error
 
-Outcome = Literal["failed", "rejected", "expired", "lost", "restarted", "unread", "damaged"]
+Outcome = Literal["failed", "rejected", "expired", "lost", "restarted", "unread"]
 
 JITTER = 0.2
 """A back-off is up to this much longer than its doubling says, and never longer than `retry_max`."""
@@ -114,7 +114,7 @@ class Leases:
             "failures": failures,
             "losses": losses,
             "wait": delay,
-            "dead": outcome in ("rejected", "damaged") or (counts and limit is not None and failures >= limit),
+            "dead": outcome == "rejected" or (counts and limit is not None and failures >= limit),
             "error": error and shorten_error(error),
         }
         self._ledger.record(record, now)

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 
 from tardis.core.backlog import Lease
-from tardis.core.client import CatchUp, ClientId, Reach, Subscription
+from tardis.core.client import CatchUp, ClientId, Reach, Subscription, count_type
 from tardis.core.dedup import Dedup, Original, instance_key
 from tardis.core.events import EventTable
 from tardis.core.moment import Moment, unstamp
@@ -98,7 +98,9 @@ class Ledger:
         seq, to = record["seq"], record["to"]
         self.last_seq = seq
         self._hold(record, place, live=True)
-        self.client(record["publisher"]).count_published(record["type"])
+        counts = self.client(record["publisher"]).counts
+        counts.published += 1
+        count_type(counts.types, record["type"])
         if "n" in record:
             instance = instance_key(record["publisher"], record["id"].rpartition("-")[0])
             self.dedup.add_counted(instance, record["n"], seq, to)
@@ -115,9 +117,10 @@ class Ledger:
         due = unstamp(record["due"]) if "due" in record else None
         added = 0
         for name in record["to"]:
-            backlog = self._stir(name).backlog
-            if live or seq not in backlog:
-                backlog.add(seq, event_type, key and sys.intern(key), due, live=live)
+            client = self._stir(name)
+            if live or seq not in client.backlog:
+                client.backlog.add(seq, event_type, key and sys.intern(key), due, live=live)
+                count_type(client.counts.received, event_type)
                 added += 1
         self.events.store(seq, place, added)
 
@@ -133,8 +136,7 @@ class Ledger:
                 reaches.append(Reach(pattern, subscription.since, self.last_seq))
             self.subscribe(client, pattern, subscription)
         if reaches:
-            client.catch_ups.append(CatchUp(reaches, position_of(place)))
-            client.backlog.holding = True
+            client.add_catch_up(CatchUp(reaches, position_of(place)))
             self.catching_up[client] = None
         client.patterns_changed()
         self.subscriptions_changed = True
@@ -145,9 +147,10 @@ class Ledger:
             catch_up.cursor, catch_up.added = record["cursor"], record["added"]
             if catch_up.cursor >= catch_up.end:
                 client.catch_ups.remove(catch_up)
-                client.caught_up += catch_up.reaches
-        if not client.catch_ups:
+                client.caught_up += [] if catch_up.replay else catch_up.reaches
+        if all(catch_up.replay for catch_up in client.catch_ups):
             client.backlog.stop_holding()
+        if not client.catch_ups:
             self.catching_up.pop(client, None)
 
     def _on_unsubscribe(self, record: Record, place: Place, now: Moment) -> None:
@@ -156,7 +159,7 @@ class Ledger:
             if client.subscriptions.pop(pattern, None) is not None:
                 self.routes.remove(pattern, client.name)
         for catch_up in client.catch_ups:
-            catch_up.reaches = [r for r in catch_up.reaches if r.pattern in client.subscriptions]
+            catch_up.reaches = [r for r in catch_up.reaches if catch_up.replay or r.pattern in client.subscriptions]
         client.patterns_changed()
         self.subscriptions_changed = True
 
@@ -164,6 +167,46 @@ class Ledger:
         backlog = self._stir(record["client"]).backlog
         for seq in record["seqs"]:
             backlog.finish(seq)
+
+    def _on_bury(self, record: Record, place: Place, now: Moment) -> None:
+        backlog = self._stir(record["client"]).backlog
+        for seq in record["seqs"]:
+            backlog.bury(seq)
+
+    def _on_resend(self, record: Record, place: Place, now: Moment) -> None:
+        backlog = self._stir(record["client"]).backlog
+        for seq in record["seqs"]:
+            backlog.resend(seq)
+
+    def _on_hurry(self, record: Record, place: Place, now: Moment) -> None:
+        backlog = self._stir(record["client"]).backlog
+        for seq in record["seqs"]:
+            backlog.hurry(seq)
+
+    def _on_replay(self, record: Record, place: Place, now: Moment) -> None:
+        client = self.client(record["client"])
+        reaches = [Reach(pattern, record["since"], self.last_seq, record["until"]) for pattern in record["types"]]
+        client.add_catch_up(CatchUp(reaches, position_of(place), replay=True))
+        self.catching_up[client] = None
+
+    def _on_pause(self, record: Record, place: Place, now: Moment) -> None:
+        client = self._stir(record["client"])
+        client.paused = frozenset(record["types"])
+        client.patterns_changed()
+
+    def _on_remove(self, record: Record, place: Place, now: Moment) -> None:
+        client = self.client(record["client"])
+        for seq in list(client.backlog.leases):
+            client.backlog.end_lease(seq)
+        for seq in [*client.backlog.pending, *client.backlog.dead]:
+            client.backlog.finish(seq)
+        for pattern in client.subscriptions:
+            self.routes.remove(pattern, client.name)
+        client.catch_ups.clear()
+        self.stirred.pop(client, None)
+        self.catching_up.pop(client, None)
+        del self.clients[client.name]
+        self.subscriptions_changed = True
 
     def _on_due(self, record: Record, place: Place, now: Moment) -> None:
         backlog = self._stir(record["client"]).backlog

@@ -44,5 +44,5 @@ class Taker:
     """For a library node, the most leases that it holds at once. For a pull, the most that it takes."""
 
     def suits(self) -> Callable[[frozenset[str]], bool]:
-        patterns = self.patterns
-        return lambda lane: not patterns.isdisjoint(lane)
+        patterns, paused = self.patterns, self.node.client.paused
+        return lambda lane: not patterns.isdisjoint(lane) and paused.isdisjoint(lane)

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 
 Lane = frozenset[str]
-"""Those of a client id's patterns that an event matches. Events of one lane suit the same nodes."""
+"""Those of a client id's patterns, subscribed or paused, that an event matches. A lane suits the same nodes."""
 
 SKIPS_AT_ONCE = 20_000
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import asdict
 from itertools import chain
 from typing import Any
@@ -90,7 +91,8 @@ class _ClientSnapshot:
             "op": "client",
             "client": client.name,
             "subscriptions": {pattern: tuple(s) for pattern, s in client.subscriptions.items()},
-            "counts": {**vars(client.counts), "types": dict(client.counts.types)},
+            "counts": {name: copy(value) for name, value in vars(client.counts).items()},
+            "paused": sorted(client.paused),
             "catch_ups": [{**asdict(c), "reaches": list(map(tuple, c.reaches))} for c in client.catch_ups],
             "caught_up": list(map(tuple, client.caught_up)),
         }
@@ -151,11 +153,11 @@ def _restore_client(ledger: Ledger, record: Record) -> ClientId:
     client = ledger.client(record["client"])
     for pattern, subscription in record["subscriptions"].items():
         ledger.subscribe(client, pattern, Subscription(*subscription))
+    client.paused = frozenset(record["paused"])
     client.counts = Counts(**record["counts"])
     client.caught_up = [Reach(*reach) for reach in record["caught_up"]]
     for catch_up in record["catch_ups"]:
-        client.catch_ups.append(CatchUp(**{**catch_up, "reaches": [Reach(*r) for r in catch_up["reaches"]]}))
-        client.backlog.holding = True
+        client.add_catch_up(CatchUp(**{**catch_up, "reaches": [Reach(*r) for r in catch_up["reaches"]]}))
         ledger.catching_up[client] = None
     return client
 

@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from tardis.core.client import ClientId, Reach, Subscription
+from tardis.core.actions import act_on
+from tardis.core.client import CatchUp, ClientId, Reach, Subscription
 from tardis.core.intake import write_again
 from tardis.core.ledger import Ledger
 from tardis.core.moment import Moment, stamp
 from tardis.errors import Refusal
 from tardis.place import Record
-from tardis_client.protocol import MAX_BATCH
 
 MAX_SHARING_PREFIX = 256
 """Patterns with the same text before their first star, which is how many a new type is tried on."""
@@ -52,7 +52,7 @@ def unsubscribe(ledger: Ledger, client: ClientId, patterns: Collection[str], now
         seq
         for events in (client.backlog.pending, client.backlog.dead)
         for seq, event_type in events.items()
-        if client.lane_for(event_type) <= leaving
+        if client.subscriptions_for(event_type) <= leaving
     ]
     if stranded and not discard:
         raise Refusal(
@@ -60,15 +60,13 @@ def unsubscribe(ledger: Ledger, client: ClientId, patterns: Collection[str], now
             f"{client.name!r} has {len(stranded):,} unfinished events that no other subscription matches; "
             "handle them first, or ask to discard them",
         )
-    for start in range(0, len(stranded), MAX_BATCH):
-        seqs = stranded[start : start + MAX_BATCH]
-        ledger.record({"op": "discard", "client": client.name, "seqs": seqs, "time": stamp(now.wall)}, now)
+    act_on(ledger, "discard", client, stranded, now)
     ledger.record({"op": "unsubscribe", "client": client.name, "types": sorted(leaving)}, now)
     return len(stranded)
 
 
-def owed(client: ClientId, events: Iterable[Record]) -> list[Record]:
-    """Those that the id's oldest catch-up reaches, and that the id was never given."""
+def owed(client: ClientId, running: CatchUp, events: Iterable[Record]) -> list[Record]:
+    """Those that it reaches and the id does not hold. Only a replay gives what the id had before."""
 
     def reached(reaches: list[Reach], event: Record) -> bool:
         return any(reach.covers(event["seq"], event["type"], event["published_at"]) for reach in reaches)
@@ -76,10 +74,10 @@ def owed(client: ClientId, events: Iterable[Record]) -> list[Record]:
     return [
         event
         for event in events
-        if client.name not in event["to"]
-        and reached(client.catch_ups[0].reaches, event)
+        if (running.replay or client.name not in event["to"])
+        and reached(running.reaches, event)
         and event["seq"] not in client.backlog
-        and not reached(client.caught_up, event)
+        and (client.subscriptions_for(event["type"]) if running.replay else not reached(client.caught_up, event))
     ]
 
 
@@ -87,7 +85,7 @@ def catch_up(ledger: Ledger, client: ClientId, events: Sequence[Record], cursor:
     """Advance the id's oldest catch-up to `cursor`, given the events that it is owed on the way there."""
     running = client.catch_ups[0]
     for event in events:
-        write_again(ledger, event, now, also_for=client.name)
+        write_again(ledger, event, now, also_for=client.name, why="replay" if running.replay else "catch_up")
     record = {"op": "catch_up", "client": client.name, "end": running.end, "cursor": cursor}
     ledger.record({**record, "added": running.added + len(events)}, now)
 

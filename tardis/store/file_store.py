@@ -9,7 +9,7 @@ from contextlib import suppress
 from tardis.place import Place, Record, place_of, position_of
 from tardis.store import checkpoints, journal, lines
 from tardis.store.checkpoints import Checkpoints, checkpoint_name
-from tardis.store.directory import FORMAT_FILE, HEAD_FILE, Directory, Head, format_bytes
+from tardis.store.directory import FORMAT_FILE, HEAD_FILE, ROSTER_FILE, Directory, Head, format_bytes, roster_bytes
 from tardis.store.disk import Disk
 from tardis.store.event_files import EventFiles
 from tardis.store.interface import Batch, Copies, Mended, Range, Recovered, Scan, Segment, Space
@@ -36,7 +36,6 @@ class FileStore:
         self._disk = disk
         self._event_files = event_files
         self._min_free = min_free
-        self._last_seq = 0
         self.directory.open()
 
     def close(self) -> None:
@@ -80,7 +79,6 @@ class FileStore:
 
     def append(self, batch: Batch) -> None:
         self.journal.append(batch)
-        self._last_seq = batch.last_seq
         with suppress(OSError):  # The batch is safe, and a head that lags does no harm.
             self.directory.write_head(Head(batch.start + len(batch.data), batch.last_seq, self.checkpoints()[1]))
 
@@ -121,8 +119,11 @@ class FileStore:
                 patches = []
         return Mended(found, len(patches), rewritten)
 
-    def scan(self, start: int, end: int, needle: bytes | None = None) -> Scan:
-        return self.journal.scan(start, end, needle)
+    def scan(self, start: int, end: int, needles: Sequence[bytes] = ()) -> Scan:
+        return self.journal.scan(start, end, needles)
+
+    def scan_back(self, end: int, needles: Sequence[bytes]) -> Scan:
+        return self.journal.scan_back(end, needles)
 
     def copied_seqs(self) -> Iterator[list[int]]:
         return self.files.seqs()
@@ -153,14 +154,17 @@ class FileStore:
         block = free.block if self._event_files else 0
         return Space(free.size - self._min_free, free.files - RESERVE_INODES, block)
 
-    def backup(self, end: int) -> Iterator[tuple[str, bytes]]:
+    def backup(self, end: int, last_seq: int, roster: Record) -> Iterator[tuple[str, bytes]]:
         for position in self.saved.good:
-            yield f"{checkpoints.FOLDER}/{checkpoint_name(position)}", self.saved.content(position)
+            content = self.saved.content(position)
+            for start in range(0, len(content), SLICE):
+                yield f"{checkpoints.FOLDER}/{checkpoint_name(position)}", content[start : start + SLICE]
         for segment in self.journal.segments:
             for start in range(segment.start, min(end, segment.end), SLICE):
                 data = self.journal.bytes_at(start, min(end, start + SLICE))
                 yield f"{journal.FOLDER}/{segment_name(segment.start)}", data
-        yield HEAD_FILE, Head(end, self._last_seq, self.checkpoints()[1]).encode()
+        yield ROSTER_FILE, roster_bytes(roster)
+        yield HEAD_FILE, Head(end, last_seq, self.checkpoints()[1]).encode()
         yield FORMAT_FILE, format_bytes()
 
     def _prepare(self, found: Survey) -> None:
@@ -178,7 +182,6 @@ class FileStore:
             directory.write_format()
         if found.roster is None and not found.end:
             directory.write_roster({})
-        self._last_seq = found.last_seq
         directory.write_head(Head(found.end, found.last_seq, found.start))
         self.findings += [f"{fault}; it was made again from the journal" for fault in found.faults]
 

@@ -91,8 +91,11 @@ class Store(Protocol):
     def mend(self, events: Sequence[tuple[int, Place]]) -> Mended:
         """Writer. Compare each event's two copies, and rewrite a bad one from the other."""
 
-    def scan(self, start: int, end: int, needle: bytes | None = None) -> Scan:
-        """The next slice of records from `start`; with a needle, only those that contain it."""
+    def scan(self, start: int, end: int, needles: Sequence[bytes] = ()) -> Scan:
+        """The next slice of records from `start`; with needles, only those that contain one."""
+
+    def scan_back(self, end: int, needles: Sequence[bytes]) -> Scan:
+        """The slice that ends at `end`, oldest record first. Its `next` is where it begins."""
 
     def copied_seqs(self) -> Iterator[list[int]]:
         """The events that have a second copy, a slice at a time."""
@@ -115,7 +118,7 @@ class Store(Protocol):
     def measure(self) -> Space:
         """What is free for new events."""
 
-    def backup(self, end: int) -> Iterator[tuple[str, bytes]]:
+    def backup(self, end: int, last_seq: int, roster: Record) -> Iterator[tuple[str, bytes]]:
         """A data directory that holds the journal up to `end`, as pieces of files to append in order."""
 
     def close(self) -> None: ...

@@ -101,29 +101,35 @@ class Journal:
                 raise
             return b""
 
-    def scan(self, start: int, end: int, needle: bytes | None = None) -> Scan:
-        data = self.bytes_at(start, min(end, start + SLICE))
+    def scan(self, start: int, end: int, needles: Sequence[bytes] = ()) -> Scan:
+        segment = self._segment_at(start)
+        stop, size = min(end, segment.end if segment else start), SLICE
+        data = self.bytes_at(start, min(stop, start + size))
         if not data:
             after = min([end, *(s.start for s in self.segments if s.start > start)])
             return Scan([], [(start, after)], after)
-        while b"\n" not in data[-SLICE:] and (
-            more := self.bytes_at(start + len(data), min(end, start + len(data) + SLICE))
-        ):
-            if self._segment_at(start + len(data)) != self._segment_at(start):
-                break
-            data += more
+        while b"\n" not in data and len(data) == size and start + size < stop:
+            size *= 2
+            data = self.bytes_at(start, min(stop, start + size))
         data = data[: data.rfind(b"\n") + 1] or data
-        whole, missing = [], []
-        for position, line in lines.split(data, start) if needle is None else _containing(data, start, needle):
-            if lines.is_whole(line):
-                whole.append((position, line))
-            else:
-                missing.append((position, position + len(line)))
-        return Scan(whole, missing, start + len(data))
+        return Scan(*lines.sort_out(data, start, needles), start + len(data))
 
-    def walk(self, start: int, end: int, needle: bytes | None = None) -> Iterator[Scan]:
+    def scan_back(self, end: int, needles: Sequence[bytes]) -> Scan:
+        segment = self._segment_at(end - 1)
+        if segment is None or segment.end < end:
+            return Scan([], [], segment.end if segment else 0)
+        size = SLICE
+        while True:
+            start = max(segment.start, end - size)
+            data = self.bytes_at(start, end)
+            skip = 0 if start == segment.start else data.find(b"\n", 0, -1) + 1
+            if skip or start == segment.start:
+                return Scan(*lines.sort_out(data[skip:], start + skip, needles), start + skip)
+            size *= 2
+
+    def walk(self, start: int, end: int, needles: Sequence[bytes] = ()) -> Iterator[Scan]:
         while start < end:
-            scan = self.scan(start, end, needle)
+            scan = self.scan(start, end, needles)
             yield scan
             start = scan.next
 
@@ -227,11 +233,3 @@ class Journal:
             if lines.has_op(line, b"commit") and lines.is_whole(line):
                 return str(lines.decode(line)["time"])
         return ""
-
-
-def _containing(data: bytes, position: int, needle: bytes) -> Iterator[tuple[int, bytes]]:
-    end = 0
-    while (found := data.find(needle, end)) >= 0:
-        start = data.rfind(b"\n", 0, found) + 1
-        end = data.find(b"\n", found) + 1 or len(data)
-        yield position + start, data[start:end]

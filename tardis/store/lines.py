@@ -1,6 +1,6 @@
 """One record as one line of JSON whose first field is a checksum of the rest."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from io import BytesIO
 from zlib import crc32
 
@@ -36,6 +36,35 @@ def split(data: bytes, position: int = 0) -> Iterator[tuple[int, bytes]]:
     for line in BytesIO(data):
         yield position, line
         position += len(line)
+
+
+def sort_out(
+    data: bytes, position: int, needles: Sequence[bytes] = ()
+) -> tuple[list[tuple[int, bytes]], list[tuple[int, int]]]:
+    """The whole lines, and where the others are. With needles, only lines that contain one are looked at."""
+    found = (
+        sorted({hit for n in needles for hit in _containing(data, position, n)}) if needles else split(data, position)
+    )
+    whole, damaged = [], []
+    for start, line in found:
+        if is_whole(line):
+            whole.append((start, line))
+        else:
+            damaged.append((start, start + len(line)))
+    return whole, damaged
+
+
+def _containing(data: bytes, position: int, needle: bytes) -> Iterator[tuple[int, bytes]]:
+    end = 0
+    while (found := data.find(needle, end)) >= 0:
+        start = data.rfind(b"\n", 0, found) + 1
+        end = data.find(b"\n", found) + 1 or len(data)
+        yield position + start, data[start:end]
+
+
+def is_event(line: bytes) -> bool:
+    """Whether it holds a whole event: the first record of one, or a later copy."""
+    return has_op(line, b"event") or has_op(line, b"copy")
 
 
 def public_part(line: bytes) -> bytes:

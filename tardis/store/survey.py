@@ -65,7 +65,7 @@ def _last_batch_start(journal: Journal) -> int:
         return 0
     last = journal.segments[-1]
     commit = None
-    for scan in journal.walk(last.start, last.end, b'"op":"commit"'):
+    for scan in journal.walk(last.start, last.end, [b'"op":"commit"']):
         commit = next((line for _, line in reversed(scan.lines) if lines.has_op(line, b"commit")), commit)
     return max(last.start, int(lines.decode(commit)["from"]) if commit else 0)
 

@@ -17,6 +17,7 @@ from tardis.web.access import Access
 from tardis.web.api import Api
 from tardis.web.bodies import Bodies
 from tardis.web.gate import Gate
+from tardis.web.operate import Operate
 from tardis.web.replies import refuse
 from tardis.web.watch import Watch
 from tardis.web.websocket import serve_socket
@@ -30,6 +31,7 @@ def create_app(router: Router, access: Access) -> ASGIApp:
     app = Starlette(
         routes=[
             *Api(router, access, bodies).routes,
+            *Operate(router, bodies).routes,
             *Watch(router, access).routes,
             WebSocketRoute("/v1/ws", partial(serve_socket, router, access)),
             Route("/", _page),

@@ -1,0 +1,111 @@
+"""The shapes of operators' requests."""
+
+from typing import Annotated, Any, TypeVar
+
+import orjson
+from pydantic import AfterValidator, Field
+from starlette.requests import Request
+
+from tardis.core.actions import State
+from tardis.core.moment import stamp
+from tardis.operations.selection import Filter
+from tardis.web import models
+from tardis.web.models import Counter, Delay, Model, Pattern
+from tardis_client.protocol import MAX_BATCH, check_name, parse_time
+
+MAX_PAGE = 1000
+MAX_PATTERNS = 256
+
+Shape = TypeVar("Shape", bound="Query")
+
+Time = Annotated[str, AfterValidator(lambda text: stamp(parse_time("it", text)))]
+Name = Annotated[str, AfterValidator(lambda text: check_name("it", text))]
+Patterns = Annotated[list[Pattern], Field(min_length=1, max_length=MAX_PATTERNS, fail_fast=True)]
+
+
+class Which(Model):
+    """The parts of a filter that bodies and query strings share."""
+
+    type: Pattern | None = None
+    key: Name | None = None
+    publisher: Name | None = None
+    since: Time | None = None
+    until: Time | None = None
+    older_than: Delay | None = None
+
+    def filter(self, now: float, **more: Any) -> Filter:
+        ends = [self.until, None if self.older_than is None else stamp(max(0, now - self.older_than))]
+        until = min(filter(None, ends), default=None)
+        return Filter(type=self.type, key=self.key, publisher=self.publisher, since=self.since, until=until, **more)
+
+
+class WhichHeld(Which):
+    failing: bool = False
+    state: State | None = None
+
+    def filter(self, now: float, **more: Any) -> Filter:
+        return super().filter(now, failing=self.failing, state=self.state, **more)
+
+
+class Act(WhichHeld):
+    ids: list[Name] | None = Field(default=None, max_length=MAX_BATCH, fail_fast=True)
+    seqs: list[Counter] | None = Field(default=None, max_length=MAX_BATCH, fail_fast=True)
+    dry_run: bool = False
+
+    def filter(self, now: float, **more: Any) -> Filter:
+        return super().filter(now, ids=_as_set(self.ids), seqs=_as_set(self.seqs), **more)
+
+
+class Replay(Model):
+    since: Time | None = None
+    until: Time | None = None
+    types: Patterns = Field(default=["*"])
+    dry_run: bool = False
+
+
+class Pause(Model):
+    types: Patterns = Field(default=["*"])
+
+
+class Remove(Model):
+    discard: bool = False
+    dry_run: bool = False
+
+
+class Query(Model):
+    """Everything in a query string is text, so here "5" is a number. Lists are given by repeating a name."""
+
+    preview: int | None = Field(default=None, ge=0)
+
+
+class Paged(Query, Which):
+    id: list[Name] | None = Field(default=None, max_length=MAX_PATTERNS)
+    seq: list[Counter] | None = Field(default=None, max_length=MAX_PATTERNS)
+    limit: int = Field(default=100, ge=1, le=MAX_PAGE)
+    cursor: Counter | None = None
+
+    def filter(self, now: float, **more: Any) -> Filter:
+        return super().filter(now, ids=_as_set(self.id), seqs=_as_set(self.seq), **more)
+
+
+class PagedHeld(Paged, WhichHeld):
+    pass
+
+
+class Trace(Query):
+    seq: list[Counter] = Field(default=[], max_length=1)
+
+
+class Tail(Query):
+    types: Patterns = Field(default=["*"])
+    newest: int | None = Field(default=None, ge=1)
+
+
+def read_query(request: Request, shape: type[Shape]) -> Shape:
+    given = request.query_params
+    fields = {name: given.getlist(name) if name in ("id", "seq", "types") else given[name] for name in given}
+    return models.parse(lambda data: shape.model_validate_json(data, strict=False), orjson.dumps(fields))
+
+
+def _as_set(values: list[Any] | None) -> frozenset[Any] | None:
+    return None if values is None else frozenset(values)
