@@ -13,6 +13,13 @@ from tardis_client.protocol import Invalid
 # Each is imported only when it is run, so that `tardis serve` does not wait for the shell's libraries.
 COMMANDS = {
     "serve": "serve",
+    "demo": "demo",
+    "publish": "publish",
+    "subscribe": "subscribe",
+    "unsubscribe": "unsubscribe",
+    "status": "status",
+    "shell": "shell",
+    "worker": "worker",
 }
 
 
@@ -31,6 +38,16 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except (CannotStart, TardisError, Invalid) as error:
             raise click.ClickException(printable(str(error))) from None
+        except BrokenPipeError:
+            raise  # click ends quietly on this.
+        except OSError as error:
+            raise click.ClickException(printable(str(error))) from None
+        except click.exceptions.NoArgsIsHelpError:
+            raise
+        except click.UsageError as error:
+            # With no context, click leaves out its three lines of usage.
+            hint = f"see `{(error.ctx or ctx).command_path} --help`"
+            raise click.UsageError(printable(f"{error.format_message()} ({hint})")) from None
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -38,5 +55,5 @@ class Commands(click.Group):
 def main() -> None:
     """Tardis, an event router.
 
-    Commands that talk to a router read TARDIS_URL (default http://127.0.0.1:8000) and TARDIS_TOKEN.
+    Commands that talk to a router read TARDIS_URL (default http://127.0.0.1:8000), TARDIS_TOKEN and TARDIS_CA_FILE.
     """

@@ -1,15 +1,29 @@
 """Writing to a terminal or a log, where other people's text must stay text."""
 
+import json
 import logging
 import sys
 from datetime import UTC, datetime
 
 import orjson
 
+from tardis_client import CannotConnect
+
 
 def printable(text: str) -> str:
     """Control characters, line breaks among them, become escapes."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def json_line(value: object) -> str:
+    """JSON lets some control characters and line breaks stand as they are. Here they too become escapes."""
+    text = orjson.dumps(value).decode()
+    return text if text.isprintable() else "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)
+
+
+def say(message: str) -> None:
+    """A message for the person, apart from the results."""
+    print(printable(message), file=sys.stderr, flush=True)
 
 
 class _TextLog(logging.Formatter):
@@ -38,3 +52,12 @@ def start_logging(level: str = "info", log_format: str = "text") -> None:
     handler.setFormatter(_JsonLog() if log_format == "json" else _TextLog())
     logging.basicConfig(handlers=[handler], level=level.upper())
     logging.getLogger("uvicorn").setLevel(logging.ERROR)
+
+
+def start_client_logging(level: str = "warning") -> None:
+    """For a command that runs the library. Logging that a user's module has set up is left as it is."""
+    library = logging.getLogger("tardis_client")
+    if not library.hasHandlers():
+        start_logging(level)
+    # The library both logs and raises the error that ends a client. The command reports it, once.
+    library.addFilter(lambda record: not any(isinstance(value, CannotConnect) for value in record.args or ()))

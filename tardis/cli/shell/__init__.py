@@ -1,0 +1,5 @@
+"""`tardis shell`."""
+
+from tardis.cli.shell.loop import shell
+
+__all__ = ["shell"]

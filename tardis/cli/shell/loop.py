@@ -1,0 +1,76 @@
+"""Read a line, run it, and again."""
+
+import asyncio
+import signal
+import sys
+from contextlib import nullcontext
+
+import click
+from prompt_toolkit.patch_stdout import patch_stdout
+
+from tardis.cli import remote
+from tardis.cli.options import url_option
+from tardis.cli.output import printable, say, start_client_logging
+from tardis.cli.shell.commands import execute
+from tardis.cli.shell.lines import Piped, Prompt
+from tardis.cli.shell.session import Session
+from tardis.cli.signals import stop_on_signal
+from tardis_client import TardisError
+from tardis_client.protocol import Invalid
+
+
+@click.command()
+@click.option("--id", "client_id", metavar="ID", default="shell", show_default=True, help="The client id to act as.")
+@url_option
+def shell(client_id: str, url: str | None) -> None:
+    """Publish, subscribe and look around at a prompt.
+
+    Type `help` there. Commands can also be piped in, one to a line; the first that fails ends the run.
+    """
+    asyncio.run(_run(client_id, url, interactive=sys.stdin.isatty() and sys.stdout.isatty()))
+
+
+async def _run(client_id: str, url: str | None, *, interactive: bool) -> None:
+    async with remote.connect(url) as router:
+        session = Session(router, client_id, interactive=interactive)
+        # Raw, for the table's colours. Everything that others wrote has been through `printable`.
+        with patch_stdout(raw=True) if interactive else nullcontext():
+            start_client_logging()
+            stop_on_signal(session.ended.set)
+            working = asyncio.create_task(_converse(session) if interactive else _follow_script(session))
+            ended = asyncio.create_task(session.ended.wait())
+            await asyncio.wait([working, ended], return_when=asyncio.FIRST_COMPLETED)
+            working.cancel()
+            await asyncio.wait([working])
+            await session.client.close()
+        if session.failure:
+            raise session.failure
+        if not working.cancelled() and not isinstance(working.exception(), EOFError):
+            working.result()
+
+
+async def _converse(session: Session) -> None:
+    await session.client.ready()
+    say(f"Connected to {session.router.url}. Type `help` for the commands; Tab completes.")
+    prompt = Prompt(session)
+    command: asyncio.Task[None] | None = None
+    asyncio.get_running_loop().add_signal_handler(signal.SIGINT, lambda: command and command.cancel())
+    while not session.ended.is_set():
+        command = asyncio.create_task(execute(session, await prompt.read()))
+        try:
+            await command
+        except (click.ClickException, TardisError, Invalid) as error:
+            say(f"Error: {error}")
+        except asyncio.CancelledError:
+            say("Interrupted.")
+
+
+async def _follow_script(session: Session) -> None:
+    await session.client.ready()
+    script, number = Piped(), 0
+    while not session.ended.is_set():
+        number += 1
+        try:
+            await execute(session, await script.read())
+        except (click.ClickException, TardisError, Invalid) as error:
+            raise click.ClickException(printable(f"line {number}: {error}")) from None

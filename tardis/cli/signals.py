@@ -1,0 +1,32 @@
+"""Stopping on SIGTERM or Ctrl-C."""
+
+import asyncio
+import os
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+ECHO = 0.05
+"""A signal this soon after the first is the same request: `timeout` signals the process and then its group."""
+
+
+def stop_on_signal(stop: Callable[[], object], *also: signal.Signals) -> None:
+    """The first signal calls `stop` on the running loop. A second ends the process at once.
+
+    These are not the loop's own signal handlers, which would never run while user code blocks the loop.
+    """
+    loop = asyncio.get_running_loop()
+    first: float | None = None
+
+    def on_signal(number: int, _: object) -> None:
+        nonlocal first
+        if first is None:
+            first = time.monotonic()
+            with suppress(RuntimeError):  # The loop is closed, so the program is ending anyway.
+                loop.call_soon_threadsafe(stop)
+        elif time.monotonic() - first > ECHO:
+            os._exit(128 + number)
+
+    for number in (signal.SIGTERM, signal.SIGINT, *also):
+        signal.signal(number, on_signal)
