@@ -1,3 +1,4 @@
+import asyncio
 import itertools
 import os
 import shutil
@@ -5,7 +6,10 @@ import shutil
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tardis_client import Client
 from tests.harness import Process, RouterProcess
+
+_names = itertools.count()
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
@@ -71,3 +75,31 @@ def chromium():
     if path is None:
         pytest.skip("Chromium is not installed")
     return path
+
+
+@pytest.fixture(scope="module")
+def shared_router(request, tmp_path_factory):
+    """One router for a module, with the module's `SETTINGS`. Its tests keep apart by using `name`."""
+    router = RouterProcess(tmp_path_factory.mktemp("router"), **getattr(request.module, "SETTINGS", {})).start()
+    yield router
+    router.kill()
+    assert "Traceback" not in router.log, router.log
+
+
+@pytest.fixture
+def name():
+    """A client id, or an event type, that no other test uses."""
+    return f"t{next(_names)}x"
+
+
+@pytest.fixture
+async def clients():
+    """Makes library clients, as in `clients(router, "billing")`, and closes them afterwards."""
+    made = []
+
+    def make(router, client_id, **options):
+        made.append(Client(client_id, url=router.url, **options))
+        return made[-1]
+
+    yield make
+    await asyncio.gather(*(client.close(grace=0) for client in made))

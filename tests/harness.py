@@ -154,3 +154,28 @@ class RouterProcess:
         return subprocess.run(
             [*TARDIS, *arguments], cwd=self.folder, env=env, capture_output=True, text=True, timeout=60, **options
         )
+
+
+async def started(client):
+    """Start a library client's handlers, and wait until its subscriptions are stored."""
+    await client.__aenter__()
+    await client.ready(PATIENCE)
+    return client
+
+
+async def collect(client, *types, **options):
+    """Start a library client with one handler. Returns the list to which that adds each event."""
+    events = []
+
+    @client.on(*types, **options)
+    async def keep(event):
+        events.append(event)
+
+    await started(client)
+    return events
+
+
+async def settled(router, client_id):
+    """Wait until nothing is pending for the id, and return its counts."""
+    await until(lambda: router.counts(client_id).get("pending") == 0, timeout=2 * PATIENCE)
+    return router.counts(client_id)

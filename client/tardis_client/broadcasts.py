@@ -5,7 +5,7 @@ import logging
 from collections import deque
 
 from tardis_client.events import Event
-from tardis_client.handlers import IN_HANDLER, Caller, Handler, Handlers
+from tardis_client.handlers import IN_HANDLER, PROGRAM_ENDS, Caller, Handler, Handlers
 from tardis_client.protocol import Frame
 
 log = logging.getLogger("tardis_client")
@@ -18,12 +18,16 @@ class Broadcasts:
     """Wherever events may be missing from the queue, a None stands in it, and `on_missed` is called there."""
 
     def __init__(self, handlers: Handlers, on_missed: list[Handler], caller: Caller) -> None:
-        self.task: asyncio.Task[None] | None = None
+        self._task: asyncio.Task[None] | None = None
         self._handlers = handlers
         self._on_missed = on_missed
         self._caller = caller
         self._waiting: deque[Event | None] = deque()
         self._size = 0
+
+    @property
+    def busy(self) -> bool:
+        return self._task is not None and not self._task.done()
 
     def receive(self, frame: Frame) -> None:
         for event in map(Event, frame["events"]):
@@ -42,10 +46,15 @@ class Broadcasts:
     def stop(self) -> None:
         self._waiting.clear()
 
+    def abandon(self) -> None:
+        self.stop()
+        if self._task:
+            self._task.cancel()
+
     def _put(self, event: Event | None) -> None:
         self._waiting.append(event)
-        if self.task is None or self.task.done():
-            self.task = asyncio.create_task(self._run())
+        if not self.busy:
+            self._task = asyncio.create_task(self._run())
 
     async def _run(self) -> None:
         IN_HANDLER.set(self._handlers)
@@ -58,7 +67,11 @@ class Broadcasts:
             for handler in self._handlers.matching(event.type) if event else self._on_missed:
                 try:
                     await self._caller.call(handler, *filter(None, [event]))
-                except Exception:
+                except PROGRAM_ENDS:
+                    raise
+                except BaseException as error:
+                    if isinstance(error, asyncio.CancelledError) and self._task and self._task.cancelling():
+                        raise
                     log.exception("a broadcast handler failed on %r", event)
             await asyncio.sleep(0)
 

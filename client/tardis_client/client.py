@@ -55,7 +55,7 @@ class Client:
         headers: Mapping[str, str] | None = None,
         delay: float | timedelta | None = None,
         at: datetime | None = None,
-        timeout: float = DEFAULT_TIMEOUT,
+        timeout: float | timedelta = DEFAULT_TIMEOUT,
     ) -> Receipt:
         """Returns once the event is on the router's disk. A `str` payload is sent as it is; any other as JSON."""
         try:
@@ -69,7 +69,7 @@ class Client:
         self,
         events: Iterable[NewEvent | tuple[str, object] | Mapping[str, Any]],
         *,
-        timeout: float = DEFAULT_TIMEOUT,
+        timeout: float | timedelta = DEFAULT_TIMEOUT,
     ) -> list[Receipt]:
         """Store all of the events or none. Each is a `NewEvent`, its fields as a dict, or `(type, payload)`."""
         try:
@@ -99,7 +99,6 @@ class Client:
             (self._registry.broadcast if broadcast else self._registry.lasting).add(function, declarations)
             if node := self._live_node():
                 node.loop.call_soon_threadsafe(node.handlers_changed)
-                node.ready.clear()
             return function
 
         return register
@@ -109,10 +108,10 @@ class Client:
         self._registry.on_missed.append(Handler.of(function))
         return function
 
-    async def ready(self, timeout: float = DEFAULT_TIMEOUT) -> None:
+    async def ready(self, timeout: float | timedelta = DEFAULT_TIMEOUT) -> None:
         """Wait until the router is reached and, if handlers are running, their subscriptions are stored."""
         await asyncio.sleep(0)  # A task that was just made to call `run` gets to do so first.
-        node = self._started_node()
+        node, timeout = self._started_node(), seconds(timeout)
         waiting = asyncio.ensure_future(node.ready.wait())
         try:
             either: list[asyncio.Future[Any]] = [waiting, node.ended]
@@ -137,6 +136,7 @@ class Client:
 
     async def close(self, grace: float | timedelta | None = None) -> None:
         """Finish running handlers, send their acks and all publishes, and give the other events back."""
+        await asyncio.sleep(0)  # A task that was just made to call `publish` or `run` gets to do so first.
         self._closed, self._handling = True, False
         if node := self._live_node():
             ended = node.close(self.grace if grace is None else seconds(grace))
@@ -157,8 +157,9 @@ class Client:
         node.start_handling()
         return node
 
-    def _submit(self, events: list[Frame], timeout: float, *, atomic: bool) -> asyncio.Future[Any]:
-        if not 0 < timeout <= MAX_TIMEOUT:
+    def _submit(self, events: list[Frame], timeout: float | timedelta, *, atomic: bool) -> asyncio.Future[Any]:
+        timeout = seconds(timeout)
+        if not isinstance(timeout, (int, float)) or not 0 < timeout <= MAX_TIMEOUT:
             raise Invalid(f"timeout must be more than 0 and at most {MAX_TIMEOUT} seconds")
         return self._started_node().publisher.submit(events, timeout, atomic=atomic)
 

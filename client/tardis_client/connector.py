@@ -5,6 +5,8 @@ import logging
 import os
 import random
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from socket import SHUT_RDWR
 from typing import NoReturn
 
 import aiohttp
@@ -24,6 +26,7 @@ LONGEST_WAIT = 1.0
 REMIND_EVERY = 60.0
 
 _HOPELESS = ("unauthorized", "forbidden", "unsupported_version", "invalid")
+_BUSY = (408, 429)
 
 
 class Connector:
@@ -92,11 +95,12 @@ class Connector:
         url = endpoint.url
         if isinstance(error, Lost) and error.error and error.error["code"] in _HOPELESS:
             raise CannotConnect(f"the router at {url} refused: {error}", error.error["code"]) from None
-        if isinstance(error, aiohttp.ClientSSLError):
-            raise CannotConnect(f"cannot make a TLS connection to {url}: {error.__cause__}", "bad_url") from None
         # Once the URL has worked, a wrong answer is more likely a proxy that is being set up anew.
-        if isinstance(error, aiohttp.ClientResponseError) and error.status < 500 and not self._was_welcomed:
-            raise CannotConnect(f"{url} is not a Tardis router: it answered {error.status}", "bad_url") from None
+        if not self._was_welcomed:
+            if isinstance(error, aiohttp.ClientSSLError):
+                raise CannotConnect(f"cannot make a TLS connection to {url}: {error.__cause__}", "bad_url") from None
+            if isinstance(error, aiohttp.ClientResponseError) and error.status < 500 and error.status not in _BUSY:
+                raise CannotConnect(f"{url} is not a Tardis router: it answered {error.status}", "bad_url") from None
         self.trouble = f"no connection to the router at {url}: {describe(error)}"
         now = asyncio.get_running_loop().time()
         if not self.ending and (self._warned_at is None or now - self._warned_at > REMIND_EVERY):
@@ -137,8 +141,12 @@ async def _explain_refusal(request: aiohttp.ClientRequest, send: aiohttp.ClientH
 
 async def _hang_up(socket: aiohttp.ClientWebSocketResponse[bool]) -> None:
     """A polite close would wait on a peer that has stopped reading."""
+    raw = socket.get_extra_info("socket")
     try:
-        async with asyncio.timeout(0.2):
-            await socket.close()
-    except TimeoutError:
-        pass
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0.2):
+                await socket.close()
+    finally:
+        if raw is not None and raw.fileno() != -1:
+            with suppress(OSError):
+                raw.shutdown(SHUT_RDWR)  # asyncio would keep it open for as long as it has bytes unsent.

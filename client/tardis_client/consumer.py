@@ -8,7 +8,7 @@ from collections import deque
 from tardis_client.channel import Request
 from tardis_client.errors import Reject, Retry
 from tardis_client.events import Event
-from tardis_client.handlers import IN_HANDLER, Caller, Handlers
+from tardis_client.handlers import IN_HANDLER, PROGRAM_ENDS, Caller, Handlers
 from tardis_client.protocol import MAX_CREDIT, Frame, shorten_error
 
 log = logging.getLogger("tardis_client")
@@ -57,6 +57,11 @@ class Consumer:
     @property
     def busy(self) -> bool:
         return bool(self._running)
+
+    @property
+    def unwinding(self) -> bool:
+        """Whether a cancelled handler has yet to return."""
+        return bool(self._overdue)
 
     @property
     def has_unreported(self) -> bool:
@@ -160,11 +165,13 @@ class Consumer:
         try:
             for handler in self._handlers.matching(job.event.type):
                 await self._caller.call(handler, job.event)
-        except (Exception, asyncio.CancelledError) as error:
-            if isinstance(error, asyncio.CancelledError) and job.lease and job.task.cancelling():
-                self._taking = False  # Not our doing: the program is ending, and the lease will be lost.
-                raise
+        except PROGRAM_ENDS:
+            self._give_back()
+            raise
+        except BaseException as error:
             if job.lease:
+                if job.task.cancelling():  # Not our doing. The program may be ending, so start nothing now.
+                    self._give_back()
                 self._nacks.append(_failure(job, job.lease, error))
         else:
             if job.lease:

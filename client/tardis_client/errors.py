@@ -43,9 +43,11 @@ class ClientClosed(TardisError):
 class Retry(Exception):
     """Raise it from a handler to have the event again after a wait of your choice."""
 
+    after: float | None = None
+
     def __init__(self, message: str = "", *, after: float | timedelta | None = None) -> None:
         super().__init__(message)
-        self.after = None if after is None else check_delay(seconds(after))
+        self.after = None if after is None else float(check_delay(seconds(after)))
 
 
 class Reject(Exception):

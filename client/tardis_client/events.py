@@ -77,6 +77,11 @@ def _as_text(value: object) -> str:
 _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_as_text)
 
 
+def _plain(headers: Mapping[str, str]) -> dict[str, str]:
+    """orjson refuses a key that is a subclass of `str`, as a `StrEnum` or an aiohttp header name is."""
+    return {str.__str__(name) if isinstance(name, str) else name: value for name, value in headers.items()}
+
+
 def to_wire(
     event_type: str,
     payload: object,
@@ -97,7 +102,7 @@ def to_wire(
     if key is not None:
         event["key"] = key
     if headers is not None:
-        event["headers"] = dict(headers) if isinstance(headers, Mapping) else headers
+        event["headers"] = _plain(headers) if isinstance(headers, Mapping) else headers
     if delay is not None:
         event["delay"] = float(delay) if isinstance(delay, float) else seconds(delay)
     if at is not None:

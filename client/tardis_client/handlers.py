@@ -16,6 +16,8 @@ from tardis_client.protocol import Frame, Invalid, check_pattern, matches, parse
 Since = Literal["now", "earliest"] | datetime | None
 
 CACHED_TYPES = 10_000
+PROGRAM_ENDS = (KeyboardInterrupt, SystemExit, GeneratorExit)
+"""Whatever else a handler raises is its own failure, even a `CancelledError`."""
 
 IN_HANDLER: contextvars.ContextVar["Handlers | None"] = contextvars.ContextVar("tardis_handlers", default=None)
 """Inside a handler, the set that it belongs to."""
@@ -47,13 +49,15 @@ class Handlers:
 
     def add(self, function: Callable[..., Any], declarations: Sequence[Frame]) -> None:
         handler = Handler.of(function, tuple(declaration["type"] for declaration in declarations))
+        merged = {}
         for declaration in declarations:
             known = self.declarations.get(declaration["type"], {})
             if any(known[option] != declaration[option] for option in known.keys() & declaration):
                 raise ValueError(f"two handlers of {declaration['type']!r} differ in since or max_attempts")
-            self.declarations[declaration["type"]] = known | declaration
+            merged[declaration["type"]] = known | declaration
         self._handlers.append(handler)
         self._cache.clear()
+        self.declarations |= merged  # Last: the events of a type that had no handler would be acked unseen.
 
     def matching(self, event_type: str) -> list[Handler]:
         found = self._cache.get(event_type)
@@ -105,10 +109,10 @@ class Caller:
             except BaseException as error:  # As a value, since a future refuses to carry StopIteration.
                 outcome.set_result((None, error))
 
-        self._busy += 1
-        if self._busy > self._threads:
-            self._threads += 1
+        if self._busy == self._threads:
             threading.Thread(target=self._work, name="tardis-handler", daemon=True).start()
+            self._threads += 1
+        self._busy += 1
         self._jobs.put(job)
         done = asyncio.wrap_future(outcome)
         try:

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import logging
+import math
 import os
 import secrets
 import socket
@@ -23,6 +24,8 @@ log = logging.getLogger("tardis_client")
 
 LAST_WORDS = 2.0
 """How long acks and the goodbye may take once the grace is used up."""
+UNWIND_WITHIN = 1.0
+"""How long cancelled handlers get for their `finally` blocks before their events go to other nodes."""
 POLL = 0.005
 
 
@@ -55,10 +58,12 @@ class Node:
         parties: list[Party] = [self, self._consumer, self.publisher]
         self._connector = Connector(endpoint, self._hello, parties, self._on_push, self._work)
         self._handling = False
-        self._declare_due = self._declared_before = self._was_listening = False
+        self._declare_due = self._declared_before = False
+        self._listening = self._missed_some = False
         self._declarations = 0
         self._goodbye_due = self._goodbye_answered = False
         self._closing: asyncio.Task[None] | None = None
+        self._grace_ends = math.inf
         # An empty context: handlers must not inherit the variables of whichever request first published.
         self._task = self.loop.create_task(self._connect(), context=contextvars.Context())
 
@@ -78,8 +83,10 @@ class Node:
             self._work.set()
 
     def close(self, grace: float) -> asyncio.Future[TardisError | None]:
+        """A later call can shorten the grace."""
+        self._grace_ends = min(self._grace_ends, self.loop.time() + grace)
         if self._closing is None and not self.ended.done():
-            self._closing = self.loop.create_task(self._close(grace))
+            self._closing = self.loop.create_task(self._close())
         return self.ended
 
     def connected(self, welcome: Frame) -> None:
@@ -88,6 +95,7 @@ class Node:
             self.ready.set()
 
     def disconnected(self) -> None:
+        self._missed_some = self._listening
         self.ready.clear()
 
     def next_request(self) -> Request | None:
@@ -101,15 +109,11 @@ class Node:
 
     def _declaration(self) -> Request:
         self._declarations += 1
-        number, again, listening = (
-            self._declarations,
-            self._declared_before,
-            self._registry.broadcast.declarations,
-        )
+        number, again = self._declarations, self._declared_before
         frame = {
             "op": "declare",
             "subscriptions": list(self._registry.lasting.declarations.values()),
-            "broadcasts": list(listening),
+            "broadcasts": list(self._registry.broadcast.declarations),
             "again": again,
         }
 
@@ -118,9 +122,9 @@ class Node:
                 if error["code"] != "unavailable":
                     raise CannotConnect(f"the router refused to subscribe: {error['message']}", error["code"])
                 return
-            if again and self._was_listening:
+            if self._missed_some and self._closing is None:
                 self._broadcasts.missed()
-            self._was_listening = bool(listening)
+            self._listening, self._missed_some = bool(frame["broadcasts"]), False
             if not again and reply["undeclared"] and frame["subscriptions"]:
                 log.warning(
                     "%r also subscribes to %r, which no live node handles; those events pile up until one does, "
@@ -160,31 +164,32 @@ class Node:
         finally:
             self._consumer.stop_taking()
             self._consumer.abandon()
-            self._broadcasts.stop()
-            if self._broadcasts.task:
-                self._broadcasts.task.cancel()
+            self._broadcasts.abandon()
             self._caller.close()
             self.publisher.fail_all(failure or ClientClosed("the client was closed first", "closed"))
             self.ended.set_result(failure)
 
-    async def _close(self, grace: float) -> None:
-        consumer, broadcasts = self._consumer, self._broadcasts
-        deadline = self.loop.time() + grace
+    async def _close(self) -> None:
+        consumer, broadcasts, publisher = self._consumer, self._broadcasts, self.publisher
         consumer.stop_taking()
         broadcasts.stop()
-        await self._until(lambda: not consumer.busy and (not broadcasts.task or broadcasts.task.done()), deadline)
+        await self._until(lambda: not consumer.busy and not broadcasts.busy, 0, or_grace=True)
         consumer.abandon()
-        deadline = max(deadline, self.loop.time() + LAST_WORDS)
-        await self._until(lambda: self.publisher.idle and not consumer.has_unreported, deadline)
-        self.publisher.fail_all(ClientClosed("the client was closed first", "closed"))
+        broadcasts.abandon()
+        await self._until(lambda: not consumer.unwinding and not broadcasts.busy, UNWIND_WITHIN)
+        publisher.accepting = False
+        await self._until(lambda: publisher.idle and not consumer.has_unreported, LAST_WORDS, or_grace=True)
+        publisher.fail_all(ClientClosed("the client was closed first", "closed"))
         self._goodbye_due = True
         self._work.set()
-        await self._until(
-            lambda: self._goodbye_answered or not self._connector.connected, self.loop.time() + LAST_WORDS
-        )
+        await self._until(lambda: self._goodbye_answered or not self._connector.connected, LAST_WORDS)
         self._task.cancel()
 
-    async def _until(self, condition: Callable[[], bool], deadline: float) -> None:
+    async def _until(self, condition: Callable[[], bool], within: float, *, or_grace: bool = False) -> None:
+        """With `or_grace`, it also waits for as long as the grace lasts."""
+        deadline = self.loop.time() + within
         await asyncio.sleep(0)
-        while not condition() and self.loop.time() < deadline and not self.ended.done():
+        while not condition() and not self.ended.done():
+            if self.loop.time() >= (max(deadline, self._grace_ends) if or_grace else deadline):
+                return
             await asyncio.sleep(POLL)

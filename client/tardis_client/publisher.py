@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 
 from tardis_client.channel import Request
-from tardis_client.errors import InvalidEvent, Refused, TardisError, TimedOut
+from tardis_client.errors import ClientClosed, InvalidEvent, Refused, TardisError, TimedOut
 from tardis_client.events import Receipt
 from tardis_client.protocol import MAX_BATCH, MAX_UNANSWERED_EVENTS, Frame, Invalid, check_event, over_limit
 
@@ -46,6 +46,8 @@ class Publisher:
     """
 
     def __init__(self, instance: str, work: asyncio.Event, trouble: Callable[[], str | None]) -> None:
+        self.accepting = True
+        """False once the client is closing: a task that goes on publishing must not hold that up."""
         self._instance = instance
         self._work = work
         self._trouble = trouble
@@ -65,6 +67,8 @@ class Publisher:
 
     def submit(self, events: list[Frame], timeout: float, *, atomic: bool) -> asyncio.Future[Any]:
         """The future gives a receipt, or with `atomic` a list of them."""
+        if not self.accepting:
+            raise ClientClosed("the client is closing", "closed")
         size = sum(map(check_event, events)) + EVENT_OVERHEAD * len(events)
         call = _Call(self._counter + 1, events, size, atomic, self._loop.create_future())
         for event in events:
