@@ -147,6 +147,7 @@ async def _hang_up(socket: aiohttp.ClientWebSocketResponse[bool]) -> None:
             async with asyncio.timeout(0.2):
                 await socket.close()
     finally:
+        # The loop keeps a socket open for as long as it has bytes unsent. uvloop shuts down only a copy.
         if raw is not None and raw.fileno() != -1:
-            with suppress(OSError):
-                raw.shutdown(SHUT_RDWR)  # asyncio would keep it open for as long as it has bytes unsent.
+            with suppress(OSError), raw.dup() as copy:
+                copy.shutdown(SHUT_RDWR)

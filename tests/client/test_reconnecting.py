@@ -2,8 +2,9 @@ import asyncio
 import signal
 
 import pytest
+import uvloop
 
-from tardis_client import TimedOut
+from tardis_client import Client, TimedOut
 from tests.harness import PATIENCE, collect, settled, started, until
 from tests.proxy import DOWN, UP, Proxy
 
@@ -27,6 +28,18 @@ async def test_a_publish_whose_answer_was_lost_gets_its_first_receipt(shared_rou
         one, many = await calls
     assert [receipt.duplicate for receipt in (one, *many)] == [True] * 3
     assert shared_router.counts(name)["published"] == 3
+
+
+def test_a_client_reconnects_and_closes_on_uvloop_too(shared_router, name, caplog):
+    async def main():
+        async with Proxy(shared_router.port) as proxy, Client(name, url=proxy.url) as shop:
+            await shop.publish(name, "")
+            proxy.cut()
+            await shop.publish(name, "")
+
+    uvloop.run(main())
+    assert shared_router.counts(name)["published"] == 2
+    assert "ERROR" not in caplog.text
 
 
 async def test_events_are_stored_once_and_in_order_through_many_cuts(shared_router, proxy, clients, name):
