@@ -1,5 +1,6 @@
 """Settings. Flags beat `TARDIS_<SECTION>_<KEY>` variables, which beat the file, which beats the defaults."""
 
+import os
 import re
 import tomllib
 from collections.abc import Mapping
@@ -51,6 +52,18 @@ def parse_size(value: object) -> float:
     return int(size) if isinstance(value, str) else size
 
 
+def _not_empty(value: object) -> object:
+    """An empty path would mean the working directory."""
+    if value == "":
+        raise ValueError("it is empty; give a path")
+    return value
+
+
+def _lower(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
+
+
+Location = Annotated[Path, BeforeValidator(_not_empty)]
 Duration = Annotated[float, BeforeValidator(parse_duration), Field(ge=0, le=MAX_DELAY)]
 Interval = Annotated[float, BeforeValidator(parse_duration), Field(gt=0, le=MAX_DELAY)]
 Size = Annotated[int, BeforeValidator(parse_size), Field(ge=0)]
@@ -63,8 +76,8 @@ class Section(BaseModel):
 class Server(Section):
     host: str = Field(default="127.0.0.1", min_length=1)
     port: int = Field(default=8000, ge=0, le=65535)
-    tls_cert: Path | None = None
-    tls_key: Path | None = None
+    tls_cert: Location | None = None
+    tls_key: Location | None = None
 
     @model_validator(mode="after")
     def _both_or_neither(self) -> Self:
@@ -74,7 +87,7 @@ class Server(Section):
 
 
 class Storage(Section):
-    data_dir: Path = Path("data")
+    data_dir: Location = Path("data")
     event_files: bool = True
     keep_files: int = Field(default=10_000, ge=0)
     history: Duration = 24 * 3600
@@ -139,8 +152,8 @@ class Auth(Section):
 
 
 class Logging(Section):
-    level: Literal["debug", "info", "warning", "error"] = "info"
-    format: Literal["text", "json"] = "text"
+    level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(_lower)] = "info"
+    format: Annotated[Literal["text", "json"], BeforeValidator(_lower)] = "text"
 
 
 class Settings(Section):
@@ -211,15 +224,17 @@ def _read(file: Path) -> dict[str, Any]:
                     f"{file}: {section}.{key} would keep a token in plain text; "
                     f"set TARDIS_AUTH_{key.upper()} instead, or run `tardis token new`"
                 )
-            if isinstance(table[key], str):
-                table[key] = file.absolute().parent / Path(table[key]).expanduser()
+            if isinstance(table[key], str) and table[key]:
+                table[key] = file.absolute().parent / os.path.expanduser(table[key])
     return values
 
 
 def _explain(error: ValidationError, sources: Mapping[str, str], file: Path | None) -> str:
     first = error.errors()[0]
     name = ".".join(map(str, first["loc"]))
-    source = sources.get(name) or (None if name in Settings.model_fields and sources else file) or "settings"
+    # A fault of a whole section may come from any of its keys.
+    within = [source for key, source in sources.items() if key.startswith(f"{name}.")]
+    source = sources.get(name) or " and ".join(dict.fromkeys(map(str, filter(None, [file, *within]))))
     if first["type"] != "extra_forbidden":
         return f"{source}: {name}: {first['msg'].removeprefix('Value error, ')}"
     if name.startswith("auth.tokens."):
