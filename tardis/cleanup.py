@@ -65,8 +65,7 @@ class Cleanup:
             self._rolled_at = now
             self._store.end_segment()
         if short_of_room and self._ledger.events.kept:
-            self._ledger.events.expire_kept()
-            self._log.wake()
+            self._ledger.record({"op": "expire_files"}, self._clock.now())
         if self._checkpoint_is_due(self._unwanted(short_of_room), now):
             await self._checkpoint()
         if self._needed is None:

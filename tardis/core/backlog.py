@@ -1,6 +1,7 @@
 """One client id's unfinished events, and the state that each is in."""
 
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from tardis.core.attempts import Attempts
@@ -58,6 +59,8 @@ class Backlog:
 
     def add(self, seq: int, event_type: str, key: str | None, due: float | None, *, live: bool) -> None:
         """Make an event pending. The caller counts it as a holder."""
+        if self.held and not live:  # A second catch-up can bring events newer than some that are held.
+            self._let_go(list(takewhile(lambda earlier: earlier < seq, self.held)))
         self.pending[seq] = event_type
         if key is not None:
             self.keys[seq] = key
@@ -74,9 +77,13 @@ class Backlog:
 
     def stop_holding(self) -> None:
         self.holding = False
-        held, self.held = self.held, {}
+        self._let_go(list(self.held))
+
+    def _let_go(self, held: list[int]) -> None:
         for seq in held:
-            self.add(seq, self.pending.pop(seq), None, None, live=True)
+            del self.held[seq]
+            self.pending[seq] = self.pending.pop(seq)
+            self.join_line(seq)
 
     def join_line(self, seq: int) -> None:
         key = self.keys.get(seq)

@@ -273,5 +273,8 @@ class Ledger:
         self.gaps = merged
         self.horizon = max(self.horizon, record["horizon"])
 
+    def _on_expire_files(self, record: Record, place: Place, now: Moment) -> None:
+        self.events.expire_kept()
+
     def _on_repair(self, record: Record, place: Place, now: Moment) -> None:
         self.repairs.append({field: record[field] for field in ("time", "message", "lost")})

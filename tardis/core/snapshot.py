@@ -135,6 +135,7 @@ def restore(ledger: Ledger, records: Iterable[Record], now: Moment) -> None:
                 client = _restore_client(ledger, record)
             case "generation":
                 generation = Generation(record["opened"], record["used"], audiences=record["audiences"])
+                generation.numbers = {tuple(audience): n for n, audience in enumerate(generation.audiences)}
                 ledger.dedup.generations.append(generation)
             case "ids":
                 pairs = zip(record["digests"], record["entries"], strict=True)

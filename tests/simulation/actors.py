@@ -1,0 +1,204 @@
+"""Publishers and nodes that use the router as the library does, and misbehave as processes do."""
+
+import math
+
+import orjson
+
+from tardis.core.leases import Nack
+from tardis.core.subscriptions import Wish
+from tardis.errors import Refusal
+from tardis.log import Until
+from tardis.outbox import Parcel
+from tests.simulation.promises import Sent
+
+TYPES = ["order.placed", "order.paid", "parcel.sent", "audit"]
+PATTERNS = ["order.*", "*.paid", "parcel.sent", "*"]
+
+
+class Actor:
+    def __init__(self, world, client, name):
+        self.world, self.random, self.promises = world, world.random, world.promises
+        self.client, self.name = client, name
+        self.link = None
+
+    def then(self, future, on_result):
+        """Hear the answer, unless the connection or the router has gone by then."""
+        link = self.link
+
+        def done(_):
+            outcome = None if future.cancelled() else future.exception() or future.result()
+            if not future.cancelled() and self.link is link and self.world.alive:
+                on_result(outcome)
+
+        future.add_done_callback(done)
+
+    def cut(self):
+        link, self.link = self.link, None
+        if link and self.world.alive:
+            self.world.router.disconnect(link).cancel()
+
+
+class Publisher(Actor):
+    def __init__(self, world, name):
+        super().__init__(world, "shop", name)
+        self.unanswered = {}  # counter -> (sent, wire form, how often it was sent)
+        self.counter = 0
+        self.in_order = []
+
+    def connect(self):
+        self.cut()
+        self.link, _ = self.world.router.connect(self.client, self.name, self.name, [])
+        self._send(list(self.unanswered), atomic=False)
+
+    def publish(self):
+        random, first = self.random, self.counter + 1
+        if self.link is None or any(sends < 0 for _, _, sends in self.unanswered.values()):
+            self.connect()
+        for _ in range(random.choice([1, 1, 2, 6])):
+            self.counter += 1
+            payload = f"{self.name}.{self.counter}" + "x" * random.choice([0, 0, 40, 700])
+            wire = {"type": random.choice(TYPES), "payload": payload}
+            wire |= {"id": payload[:20]} if random.random() < 0.3 else {"n": self.counter}
+            wire |= {"key": random.choice("abc")} if random.random() < 0.5 else {}
+            wire |= {"delay": random.uniform(0.1, 3)} if random.random() < 0.1 else {}
+            due = self.world.wall() + wire["delay"] if "delay" in wire else None
+            sent = Sent(payload, wire["type"], wire.get("key"), due)
+            self.promises.publishing(sent)
+            self.unanswered[self.counter] = sent, wire, 0
+        self._send(list(range(first, self.counter + 1)), atomic=random.random() < 0.3)
+
+    def _send(self, counters, atomic):
+        router, events = self.world.router, []
+        for counter in counters:
+            sent, wire, sends = self.unanswered[counter]
+            self.unanswered[counter] = sent, wire, abs(sends) + 1
+            events.append(wire)
+        router.confirm(self.link, min(self.unanswered, default=self.counter + 1) - 1, [], last=False)
+        try:
+            if atomic:
+                future = router.publish([self.client] * len(events), events, lambda _: None, self.name)
+                self.world.batches.append([event["payload"] for event in events])
+            else:
+                future = router.publish_each(self.link, events, lambda _: None)
+        except Refusal as refusal:
+            self._answered(counters, refusal)
+        else:
+            self.then(future, lambda outcome: self._answered(counters, outcome))
+
+    def _answered(self, counters, outcome):
+        receipts = [outcome.body()] * len(counters) if isinstance(outcome, Refusal) else outcome
+        for counter, receipt in zip(counters, receipts, strict=True):
+            sent, wire, sends = self.unanswered.pop(counter)
+            if "error" not in receipt:
+                self.promises.receipt(sent, receipt)
+                self.in_order.append((counter, sent.seq))
+                continue
+            assert receipt["error"]["code"] in ("outcome_unknown", "storage_full", "storage_failed"), receipt
+            if receipt["error"]["code"] == "outcome_unknown":
+                self.unanswered[counter] = sent, wire, -sends  # to be sent again, on a new connection
+            else:
+                sent.refused = sends == 1
+        self.unanswered = dict(sorted(self.unanswered.items()))
+
+
+class Node(Actor):
+    def __init__(self, world, client, name, patterns):
+        super().__init__(world, client, name)
+        self.patterns = patterns
+        self.running = []
+        self.unconfirmed = []
+        self.frozen = False
+        self.safe_until = -math.inf
+        self._granted = {}
+
+    def connect(self):
+        router, delivery, now = self.world.router, self.world.settings.delivery, self.world.now()
+        self.cut()
+        holding = [event["lease"] for event in [*self.running, *(event for event, _ in self.unconfirmed)]]
+        self.link, answer = router.connect(self.client, self.name, "instance", holding)
+        for event in self.running:
+            if event["lease"] in answer.stale + answer.unknown:
+                self.promises.let_go(self.client, event)
+        self.safe_until = now + delivery.node_timeout
+        self._note_grants(self.link.outbox)
+        wishes = [Wish(pattern, "earliest", self.world.max_attempts[self.client]) for pattern in self.patterns]
+        declared = router.declare(self.link, wishes, (), newest=True)
+        self.then(declared, lambda _: self.promises.subscribed[self.client].update(self.patterns))
+        router.heard(self.link, self.random.choice([1, 3, 20]))
+        self.world.spawn(self._read(self.link))
+        reports, self.unconfirmed = self.unconfirmed, []
+        for event, verdict in reports:
+            self._report(event, verdict)
+
+    def cut(self):
+        if self.link:
+            self.safe_until = min(self.safe_until, self.world.now() + self.world.settings.delivery.reconnect_grace)
+        super().cut()
+
+    def goodbye(self):
+        self.safe_until = -math.inf
+        if self.link:
+            self.world.router.disconnect(self.link, goodbye=True).cancel()
+        self.link = None
+
+    def work(self, verdicts):
+        """Show that it lives, renew what it holds, and finish some of that."""
+        if self.frozen:
+            return
+        if self.link is None or self.link.outbox.closed:
+            self.connect()
+        router, delivery, now = self.world.router, self.world.settings.delivery, self.world.now()
+        router.heard(self.link)
+        self.safe_until = now + delivery.node_timeout
+        if self.running and self.random.random() < 0.5:
+            router.settle(self.client, Until.SYNCED_AT_LAST, extend=[e["lease"] for e in self.running]).cancel()
+            for event in self.running:
+                hold = self.promises.holds.get((self.client, event["payload"]))
+                if hold and hold.lease == event["lease"] and hold.is_sure(now):
+                    hold.runs_out = now + delivery.ack_timeout
+        for event in list(self.running):
+            if verdict := self.random.choice(verdicts):
+                self.running.remove(event)
+                self._report(event, verdict)
+
+    def _report(self, event, verdict):
+        which, lease, now = (self.client, event["payload"]), event["lease"], self.world.now()
+        promises, hold = self.promises, self.promises.holds.get(which)
+        sure = hold and hold.lease == lease and hold.is_sure(now)
+        promises.let_go(self.client, event)
+        if verdict == "ack":
+            promises.handled.add(which)
+            promises.settled.add(which)
+        report = (
+            {verdict: [lease]}
+            if verdict in ("ack", "release")
+            else {"nack": [Nack(lease, "no", None, verdict == "reject")]}
+        )
+        self.unconfirmed.append((event, verdict))
+
+        def stored(answer):
+            self.unconfirmed.remove((event, verdict))
+            if verdict == "ack" and not answer.unknown:
+                promises.stored_acks.setdefault(which, now)
+            elif verdict == "nack" and sure and not self.world.clock_jumps:
+                promises.waits[which] = now, self.world.settings.delivery.retry_first
+
+        self.then(self.world.router.settle(self.client, Until.SYNCED_AT_LAST, **report), stored)
+        self.world.note_dead_letters()
+
+    def _note_grants(self, outbox):
+        send = outbox.send
+
+        def noting(grant, attempts):
+            self._granted[grant] = self.world.now(), self.world.wall()
+            self.world.note_dead_letters()
+            send(grant, attempts)
+
+        outbox.send = noting
+
+    async def _read(self, link):
+        while isinstance(parcel := await link.outbox.take(), Parcel):
+            async for events in self.world.router.courier.open(parcel):
+                for event in map(orjson.loads, events if self.link is link and self.world.alive else []):
+                    self.promises.arrived(self, event, *self._granted[parcel.grant])
+                    self.running.append(event)

@@ -1,0 +1,66 @@
+import logging
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tardis.core.backlog import Backlog
+from tardis.core.dedup import Dedup
+from tardis.core.keys import KeyLines
+from tardis.store.journal import Journal
+from tests.harness import environment
+from tests.simulation.disk import LossyDisk
+from tests.simulation.world import World
+
+SEEDS_EACH = 100
+
+
+@pytest.fixture(autouse=True)
+def quiet():
+    logging.disable()
+    yield
+    logging.disable(logging.NOTSET)
+
+
+@pytest.mark.parametrize("first", range(0, 300, SEEDS_EACH))
+def test_the_promises_hold_through_random_faults(first):
+    happened = Counter()
+    for seed in range(first, first + SEEDS_EACH):
+        world = World(seed)
+        try:
+            world.run()
+        except Exception as error:
+            error.add_note(f"replay it with: python -m tests.simulation {seed}")
+            raise
+        happened += world.happened
+    kinds = ["power cut", "clean stop", "damage", "full", "sync fails", "no inodes", "history dropped", "whole history"]
+    assert all(happened[kind] >= 5 for kind in kinds), happened
+
+
+def test_a_seed_replays_exactly_in_another_process():
+    def digest(hash_seed):
+        command = [sys.executable, "-m", "tests.simulation", "7", "3"]
+        env = environment(PYTHONHASHSEED=hash_seed)
+        return subprocess.run(command, env=env, cwd=Path(__file__).parents[2], capture_output=True, check=True).stdout
+
+    assert digest("1") == digest("2")
+
+
+@pytest.mark.parametrize(
+    ("owner", "method", "broken", "complaint"),
+    [
+        (LossyDisk, "_sync", lambda *_: None, "before it was synced"),
+        (Journal, "settle_tail", lambda *_: None, "before it was synced|never delivered|used twice|stored again"),
+        (Dedup, "find_counted", lambda *_: None, "stored again|stored twice"),
+        (KeyLines, "join", lambda *_: True, "overtook|is held"),
+        (Backlog, "give_back", lambda *_: None, "never delivered"),
+    ],
+    ids=["no sync", "tail not written afresh", "no dedup", "no order", "events dropped"],
+)
+def test_it_catches_a_broken_router(monkeypatch, owner, method, broken, complaint):
+    monkeypatch.setattr(owner, method, broken)
+    with pytest.raises(AssertionError, match=complaint):
+        for seed in range(300):
+            World(seed).run()

@@ -1,0 +1,313 @@
+"""One seeded run: the real router through several lives of faults, then a healthy one in which all must finish."""
+
+import asyncio
+import hashlib
+import math
+from collections import Counter
+from contextlib import suppress
+from random import Random
+
+from tardis.config import Settings
+from tardis.core import actions
+from tardis.core.snapshot import Snapshot
+from tardis.errors import CannotStart, Refusal
+from tardis.operations import work
+from tardis.operations.selection import Filter
+from tardis.operations.trace import trace
+from tardis.router import Router
+from tardis.runtime import Clock
+from tardis.store.file_store import FileStore
+from tardis_client.protocol import matches
+from tests.simulation.actors import PATTERNS, Node, Publisher
+from tests.simulation.disk import LossyDisk
+from tests.simulation.loop import VirtualLoop
+from tests.simulation.promises import Promises
+
+CLIENTS = ["billing", "mail", "audit"]
+VERDICTS = [None, None, None, "ack", "ack", "ack", "ack", "nack", "nack", "release"]
+
+
+class World:
+    def __init__(self, seed, disk_type=LossyDisk):
+        self.random = random = Random(seed)
+        self.keeps_history = random.random() < 0.3
+        self.clock_jumps = random.random() < 0.2
+        self.settings = Settings.model_validate(
+            {
+                "storage": {
+                    "event_files": random.random() < 0.75,
+                    "keep_files": random.choice([8, 1000]),
+                    "history": "9d" if self.keeps_history else random.choice([0, 1, 2]),
+                    "min_free": random.choice([0, 16384]),
+                },
+                "delivery": {
+                    "heartbeat": 0.5, "node_timeout": 1.5, "reconnect_grace": 0.4,
+                    "ack_timeout": random.choice([0.8, 3]), "retry_first": 0.2, "retry_max": 0.8,
+                },
+            }
+        )
+        self.max_attempts = {client: random.choice([None, None, 2]) for client in CLIENTS}
+        self.disk = disk_type(random)
+        self.promises = Promises(self.disk, self.settings)
+        self.publishers = [Publisher(self, f"publisher{n}") for n in range(2)]
+        self.nodes = []
+        self.batches = []
+        self.happened = Counter()
+        self.router = None
+        self._loop = VirtualLoop(random, 0.0)
+        self._wall_offset = 1_800_000_000
+        self._at_stop = None
+        self._names = 0
+        self._errors = []
+
+    @property
+    def alive(self):
+        return not self._loop.crashed.done()
+
+    def now(self):
+        return self._loop.now
+
+    def wall(self):
+        return self._loop.now + self._wall_offset
+
+    def run(self):
+        """Returns a digest of everything that was seen."""
+        random = self.random
+        for _ in range(random.randint(2, 5)):
+            self.disk.crash_in = random.choice([None, random.randint(1, 40), random.randint(1, 900)])
+            self._live(self._misbehave)
+            if self._at_stop is None and random.random() < 0.6:
+                self.happened["power cut"] += 1
+                self.disk.power_cut()
+        self.disk.crash_in = self.disk.fault = None
+        if self.settings.storage.event_files and random.random() < 0.5:
+            self._live(self._pile_up)
+            # A flipped version number is refused, not repaired: it cannot be told from a newer format.
+            paths = sorted(self.disk.files.keys() - {"/data/format.json"})
+            folder = random.choice(["/journal/", "/journal/", "/checkpoints/", "/events/", "/data/"])
+            path = random.choice([path for path in paths if folder in path] or paths)
+            self.disk.damage(path, random.choice(["flip", "cut", "empty", "delete"]))
+            self.promises.damaged = True
+            self.happened["damage"] += 1
+        self._live(self._finish)
+        return hashlib.sha256(repr(self.promises.seen).encode()).hexdigest()
+
+    def spawn(self, job):
+        """Its failure ends the run at once, where a bare task would report it only when collected."""
+        self._loop.create_task(job).add_done_callback(lambda task: task.cancelled() or task.result())
+
+    def note_dead_letters(self):
+        """They leave their key's line, and only the router knows when attempts have run out."""
+        for name, client in self.router.ledger.clients.items():
+            for sent in self.promises.events.values() if client.backlog.dead else ():
+                if sent.seq in client.backlog.dead:
+                    self.promises.out_of_line.add((name, sent.payload))
+
+    def _live(self, script):
+        loop = self._loop = VirtualLoop(self.random, self.now() + self.random.uniform(0, 2))
+        loop.set_exception_handler(self._on_error)
+        life = loop.create_task(self._serve(script))
+        loop.run_until_complete(asyncio.wait([life, loop.crashed], return_when=asyncio.FIRST_COMPLETED))
+        loop.crash()
+        if life.done():
+            life.result()
+        while tasks := asyncio.all_tasks(loop):
+            for task in tasks:
+                task.cancel()
+            loop.run_until_complete(asyncio.wait(tasks))
+        loop.close()
+        for actor in self.publishers + self.nodes:
+            actor.link = None
+        if self._errors:
+            raise self._errors[0]
+
+    def _on_error(self, loop, context):
+        if not isinstance(context["exception"], Refusal):
+            self._errors.append(context["exception"])
+            loop.crash()
+
+    async def _serve(self, script):
+        storage, before, self._at_stop = self.settings.storage, self._at_stop, None
+        store = FileStore(
+            self.disk, "/data", event_files=storage.event_files, segment_size=3000, min_free=storage.min_free
+        )
+        router = self.router = Router(self.settings, store, Clock(self.now, self.wall), Random(self.random.random()))
+        try:
+            await router.recover()
+        except CannotStart:
+            assert self.disk.fault, "only a disk that fails may keep the router from starting"
+            return
+        assert before in (None, _state(router)), "recovery did not lead to the state at the stop"
+        assert self.promises.damaged or not store.findings, store.findings
+        for node in self.nodes:
+            node.safe_until = min(node.safe_until, self.now() + self.settings.delivery.reconnect_grace)
+        routing, playing = asyncio.ensure_future(router.run()), asyncio.ensure_future(script())
+        done, _ = await asyncio.wait([routing, playing], return_when=asyncio.FIRST_COMPLETED)
+        done.pop().result()
+
+    async def _misbehave(self):
+        random = self.random
+        moves = [self._publish] * 6 + [self._work] * 14 + [self._change_nodes] * 3 + [self._operate] * 2 + [self._fault]
+        for _ in range(random.randint(10, 150)):
+            await asyncio.sleep(random.choice([0, 0.001, 0.01, 0.03, 0.2]))
+            if self.alive:
+                random.choice(moves)()
+        if not self.disk.fault and random.random() < 0.4:
+            self.router.begin_stop()
+            with suppress(Refusal):
+                while self.router.log.synced < self.router.log.position:
+                    await self.router.flush()
+                self._at_stop = _state(self.router)
+                self.happened["clean stop"] += 1
+
+    def _publish(self):
+        self.random.choice(self.publishers).publish()
+
+    def _work(self):
+        if self.nodes:
+            self.random.choice(self.nodes).work(VERDICTS + ["reject"] * (self.random.random() < 0.1))
+
+    def _change_nodes(self):
+        random = self.random
+        move = random.choice(["join", "join", "join", "die", "goodbye", "cut", "freeze", "reconnect"])
+        if move == "join" or not self.nodes:
+            self._join(random.choice(CLIENTS), random.sample(PATTERNS, random.randint(1, 2)))
+            return
+        node = random.choice(self.nodes)
+        if move in ("die", "goodbye"):
+            node.cut() if move == "die" else node.goodbye()
+            self.nodes.remove(node)
+        elif move == "freeze":
+            node.frozen = not node.frozen
+        else:
+            node.cut() if move == "cut" else random.choice(self.publishers).connect()
+
+    def _join(self, client, patterns):
+        self._names += 1
+        self.nodes.append(Node(self, client, f"node{self._names}", patterns))
+        self.nodes[-1].connect()
+
+    def _fault(self):
+        random = self.random
+        self.disk.fault = random.choice([None] * 8 + ["sync fails", "full", "no inodes"])
+        self._loop.slowness = random.choice([0.003, 0.003, 0.003, 0.3])
+        self.happened[self.disk.fault] += 1
+        if self.clock_jumps and random.random() < 0.5:
+            jump = random.choice([-3600, 3600])
+            self._wall_offset += jump
+            for sent in self.promises.events.values():
+                # It may have come due before the jump, or its delay may yet be counted from the new time.
+                if sent.not_before and (sent.seq is None or sent.not_before < self.wall() + max(0, -jump)):
+                    sent.not_before = -math.inf
+
+    def _operate(self):
+        random, router, promises = self.random, self.router, self.promises
+        client = router.ledger.clients.get(random.choice(CLIENTS))
+        known = [sent for sent in promises.events.values() if sent.seq]
+        if client is None or not known:
+            return
+        move = random.choice(["pause", "resume", "resume", "hurry", "bury", "discard", "resend", "resend", "replay"])
+        self.happened[move] += 1
+        if move in ("pause", "resume"):
+            patterns = [random.choice(PATTERNS) if move == "pause" else "*"]
+            getattr(actions, move)(router.ledger, client, patterns, router.clock.now())
+        elif move == "replay":
+            if random.random() < 0.3:
+                promises.replayed_to.add(client.name)
+                self.spawn(_drain(work.replay(router, client, ["order.*"], "", "9999", dry_run=False)))
+        else:
+            chosen = random.sample(known, min(len(known), 4))
+            for sent in chosen:
+                promises.out_of_line.add((client.name, sent.payload))
+                if move == "discard":
+                    promises.handled.add((client.name, sent.payload))
+            wanted = Filter() if move == "resend" else Filter(seqs=frozenset(sent.seq for sent in chosen))
+            self.note_dead_letters()
+            self.spawn(_drain(work.act(router, client, move, wanted, dead=move == "resend", dry_run=False)))
+
+    async def _pile_up(self):
+        """Leave work pending, and give the router time to rebuild what the last power cut took."""
+        for _ in range(10):
+            self._publish()
+            self._work()
+            await asyncio.sleep(0.2)
+
+    async def _finish(self):
+        router, promises = self.router, self.promises
+        if self.clock_jumps:
+            self._wall_offset += 100 * 3600
+        for node in self.nodes:
+            node.frozen = False
+        for client in CLIENTS:
+            self._join(client, PATTERNS)
+        for publisher in self.publishers:
+            publisher.connect()
+        for _ in range(600):
+            await asyncio.sleep(0.05)
+            for node in self.nodes:
+                node.work(["ack"])
+            for client in list(router.ledger.clients.values()):
+                if client.paused:
+                    actions.resume(router.ledger, client, ["*"], router.clock.now())
+                self.note_dead_letters()
+                actions.act_on(router.ledger, "resend", client, list(client.backlog.dead), router.clock.now())
+            backlogs = [client.backlog for client in router.ledger.clients.values()]
+            busy = router.ledger.catching_up or any(p.unanswered for p in self.publishers)
+            if not busy and not any(backlog.pending or backlog.leases for backlog in backlogs):
+                break
+        assert not promises.undelivered(), f"never delivered: {sorted(promises.undelivered())}"
+        await self._check_the_end()
+
+    async def _check_the_end(self):
+        ledger, promises = self.router.ledger, self.promises
+        assert not ledger.events.live, "events are held for nobody"
+        for client in ledger.clients.values():
+            backlog = client.backlog
+            left = [
+                backlog.pending,
+                backlog.keys,
+                backlog.attempts,
+                backlog.leased_to,
+                backlog.lines.ahead,
+                backlog.held,
+            ]
+            assert not any(left), f"{client.name} has leftovers: {left}"
+        assert not any(repair["lost"] for repair in ledger.repairs), ledger.repairs
+        for batch in self.batches:
+            stored = [promises.events[payload].seq is not None for payload in batch]
+            assert all(stored) or not any(stored) or not promises.events[batch[-1]].refused, batch
+        for publisher in self.publishers:
+            seqs = [seq for _, seq in sorted(publisher.in_order)]
+            assert promises.damaged or seqs == sorted(seqs), "a publisher's events were stored out of order"
+        self.happened["history dropped"] += bool(ledger.horizon)
+        self.happened["events"] += len(promises.events)
+        if self.keeps_history and not ledger.gaps:
+            await self._check_history()
+
+    async def _check_history(self):
+        """Every subscription reached back to the start, so each id has had everything, and the trace says so."""
+        self.happened["whole history"] += 1
+        receipts = [seen for seen in self.promises.seen if isinstance(seen, dict)]
+        for sent in self.promises.events.values():
+            for client in CLIENTS if sent.acked and any(matches(p, sent.type) for p in PATTERNS) else ():
+                assert (client, sent.payload) in self.promises.handled, f"{client} never caught up on {sent}"
+        for receipt in receipts[:: len(receipts) // 5 + 1]:
+            found = await trace(self.router, receipt["id"])
+            assert [delivery["client"] for delivery in found["deliveries"]] == sorted(CLIENTS)
+            assert {delivery["state"] for delivery in found["deliveries"]} <= {"acked", "discarded"}, found
+
+
+async def _drain(job):
+    with suppress(Refusal):
+        async for _ in job:
+            pass
+
+
+def _state(router):
+    """The ledger, but for what recovery itself adds and the order of two tables, which means nothing."""
+    records = [record for record in Snapshot(router.ledger).records() if record["op"] != "ledger"]
+    unordered = ("leases", "live")
+    return [
+        sorted(zip(*list(record.values())[1:], strict=True)) if record["op"] in unordered else repr(record)
+        for record in records
+    ]
