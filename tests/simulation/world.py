@@ -109,8 +109,6 @@ class World:
         life = loop.create_task(self._serve(script))
         loop.run_until_complete(asyncio.wait([life, loop.crashed], return_when=asyncio.FIRST_COMPLETED))
         loop.crash()
-        if life.done():
-            life.result()
         while tasks := asyncio.all_tasks(loop):
             for task in tasks:
                 task.cancel()
@@ -120,6 +118,8 @@ class World:
             actor.link = None
         if self._errors:
             raise self._errors[0]
+        if not life.cancelled():
+            life.result()
 
     def _on_error(self, loop, context):
         if not isinstance(context["exception"], Refusal):
