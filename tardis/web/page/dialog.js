@@ -1,0 +1,86 @@
+// The one dialog, which takes an action through its steps: fill in, count, confirm, do.
+
+import { h } from "./dom.js";
+import { count, sentence } from "./format.js";
+import { field, form } from "./forms.js";
+import { redraw } from "./frames.js";
+import { button, buttons, failure } from "./parts.js";
+import { refresh } from "./resources.js";
+import { toast } from "./toast.js";
+
+let open = null;
+
+/**
+ * A step is `{text, fields, verb, danger, run}`. `run(values, {onProgress, signal})` returns the next step, or a
+ * sentence that says what was done. A step without a verb runs at once; one without `run` can only be closed.
+ */
+export function ask(title, step) {
+  open = { title, closing: new AbortController() };
+  enter(open, step);
+}
+
+function enter(asked, step) {
+  asked.step = step;
+  if (step.run && !step.verb) run(asked, {});
+  redraw();
+}
+
+async function run(asked, values) {
+  if (asked.progress) return;
+  const onProgress = (progress) => {
+    asked.progress = progress;
+    redraw();
+  };
+  asked.error = null;
+  onProgress({});
+  try {
+    const outcome = await asked.step.run(values, { onProgress, signal: asked.closing.signal });
+    asked.progress = null;
+    if (typeof outcome !== "string") return enter(asked, outcome);
+    toast(outcome);
+    close(asked);
+  } catch (error) {
+    Object.assign(asked, { error, progress: null });
+    // Work that goes on behind a closed dialog must not fail unseen.
+    if (open !== asked && asked.step.verb && !asked.step.fields) toast(sentence(error.message), "bad");
+  }
+  refresh();
+  redraw();
+}
+
+function close(asked) {
+  asked?.closing.abort();
+  if (open === asked) open = null;
+  redraw();
+}
+
+export const closeDialog = () => open && close(open);
+
+export function dialog() {
+  const asked = open;
+  return h("dialog", { "aria-labelledby": "asked", oncancel: () => close(asked) }, asked && content(asked));
+}
+
+/** After a drawing. The browser then keeps focus inside the dialog, and gives it back on closing. */
+export function showDialog(element) {
+  if (open && !element.open) element.showModal();
+  else if (!open && element.open) element.close();
+  else if (open && !element.contains(document.activeElement)) element.querySelector("input, button").focus();
+}
+
+function content(asked) {
+  const { title, step, progress, error } = asked;
+  const underWay = progress && step.verb && !step.fields;
+  const go = { class: step.danger ? "destroy" : "primary", key: step.verb, "aria-disabled": progress && "true" };
+  return form(
+    "asking",
+    (values) => run(asked, values),
+    h("h2", { id: "asked" }, title),
+    h("p", { "aria-live": "polite" }, step.text),
+    step.fields?.map(field),
+    progress &&
+      h("div.progress", h("progress", { value: progress.progress, "aria-label": "Progress" }), progress.count > 0 && `${count(progress.count)} so far`),
+    error && failure(error),
+    buttons(button(underWay ? "Hide" : step.run ? "Cancel" : "Close", () => close(asked)), step.verb && h("button.button", go, step.verb)),
+  );
+}

@@ -1,0 +1,56 @@
+// Fields, forms, and filters that live in the URL.
+
+import { h } from "./dom.js";
+import { fromField, toField } from "./format.js";
+import { icon } from "./icons.js";
+import { adjust, link, route } from "./routes.js";
+
+const PLAIN = { autocomplete: "off", autocapitalize: "off", spellcheck: "false" };
+
+/** `options` (value to label) makes it a select, and `rows` a text area. Times go in and come out as UTC stamps. */
+export function field({ label, hint, options, ...props }) {
+  let control;
+  if (options) control = h("select", props, Object.entries(options).map(([value, text]) => h("option", { value }, text)));
+  else if (props.rows) control = h("textarea", { ...PLAIN, ...props });
+  else if (props.type === "datetime-local") control = h("input", { ...props, step: 1, max: "9000-01-01T00:00", value: toField(props.value) });
+  else control = h("input", { ...PLAIN, ...props });
+  return h("div.field", { class: props.type }, h("label", h("span", label), control), hint && h("small", hint));
+}
+
+/** `onSubmit` gets the fields that are filled in. */
+export function form(kind, onSubmit, ...content) {
+  const onsubmit = (event) => {
+    event.preventDefault();
+    const filled = [...event.target.elements].filter(({ name, value }) => name && value);
+    onSubmit(Object.fromEntries(filled.map(({ name, type, value }) => [name, type === "datetime-local" ? fromField(value) : value])));
+  };
+  return h("form", { class: kind, onsubmit }, content);
+}
+
+/** The values that the URL gives to these fields. */
+export function chosen(fields) {
+  const { query } = route();
+  return Object.fromEntries(fields.filter(({ name }) => query[name]).map(({ name }) => [name, query[name]]));
+}
+
+export function filters(fields, verb, onApplied) {
+  const { parts } = route();
+  const values = chosen(fields);
+  const apply = (given) => {
+    location.hash = link(parts, given);
+    onApplied?.();
+  };
+  return form(
+    "filters",
+    apply,
+    fields.map((spec) => field({ ...spec, value: values[spec.name] })),
+    h("div.buttons", h("button.button", verb), Object.keys(values).length > 0 && h("a.button.plain", { href: link(parts) }, "Clear")),
+  );
+}
+
+/** Narrows what is already on the page as one types. */
+export function quickFilter(label) {
+  const oninput = (event) => adjust({ q: event.target.value, page: null });
+  const props = { ...PLAIN, type: "search", placeholder: label, "aria-label": label, value: route().query.q, oninput };
+  return h("div.quick", icon("search"), h("input", props));
+}

@@ -1,0 +1,43 @@
+// What needs an operator, and what the router has had to repair.
+
+import { h } from "../dom.js";
+import { count, sentence } from "../format.js";
+import { icon } from "../icons.js";
+import { badge, card, few, moment, name, notice } from "../parts.js";
+import { clientLink, link } from "../routes.js";
+
+const KINDS = {
+  storage: { tone: "bad", symbol: "warning" },
+  dead: { tone: "bad", symbol: "cross", tab: "dead" },
+  blocked_key: { tone: "warn", symbol: "lock" },
+  failing: { tone: "warn", symbol: "again", tab: "pending", query: { state: "failing" } },
+  no_nodes: { tone: "warn", symbol: "power" },
+  undeclared: { tone: "warn", symbol: "warning" },
+  growing: { tone: "warn", symbol: "rising", tab: "pending" },
+  paused: { tone: "info", symbol: "pause" },
+  untaken: { tone: "quiet", symbol: "info" },
+};
+
+export function attention({ attention: items, attention_more: more }) {
+  const aside = items.length > 0 && badge(KINDS[items[0].kind].tone, count(items.length + more));
+  const list = h("ul", items.map(item), more > 0 && h("li.rest", `And ${count(more)} more.`));
+  const calm = h("div.empty.good", icon("check"), h("strong", "All is well"), h("p", "No failures, dead letters or growing backlogs."));
+  return card("Needs attention", { aside, kind: "attention" }, items.length ? list : calm);
+}
+
+function item({ kind, client, type, message }) {
+  const { tone, symbol, tab, query } = KINDS[kind];
+  const href = client ? clientLink(client, tab, query) : type && link(["events"], { type });
+  const content = [h("span.symbol", { class: tone }, icon(symbol)), h("span", h("strong", client ?? type ?? "Storage"), " ", h("span", message))];
+  return h("li", { key: `${kind} ${client ?? type}` }, h("a", { href }, content, href && icon("next")));
+}
+
+/** Losses come first and apart, so that later harmless repairs cannot push them out of sight. */
+export function repairs(all) {
+  const line = ({ time, message }) => h("p", { key: time + message }, moment(time), " ", name(sentence(message)));
+  const group = (lost, tone, title) => {
+    const found = all.filter((repair) => repair.lost === lost).reverse();
+    return found.length > 0 && notice(tone, h("div.repairs", h("strong", title), few(title, found, 1, line)));
+  };
+  return [group(true, "bad", "Damage beyond repair"), group(false, "warn", "The router repaired its files")];
+}

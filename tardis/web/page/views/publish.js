@@ -1,0 +1,76 @@
+// A form to publish one event.
+
+import { post } from "../api.js";
+import { h } from "../dom.js";
+import { sentence } from "../format.js";
+import { field, form } from "../forms.js";
+import { redraw } from "../frames.js";
+import { icon } from "../icons.js";
+import { card, failure, heading, notice } from "../parts.js";
+import { keep } from "../resources.js";
+import { link, route, traceLink } from "../routes.js";
+import { recipients } from "./event-parts.js";
+
+const SUGGESTED = 200;
+
+function readHeaders(text) {
+  const read = (line) => {
+    const [, name, value] = line.match(/^([^:]+):(.*)$/) ?? [];
+    if (!name) throw new Error(`write each header as name: value; "${line}" is not one`);
+    return [name.trim(), value.trim()];
+  };
+  return Object.fromEntries(text.split("\n").filter((line) => line.trim()).map(read));
+}
+
+async function send(state, { payload = "", delay, headers, ...names }) {
+  if (state.sending) return;
+  Object.assign(state, { sending: true, receipt: null, error: null });
+  redraw();
+  try {
+    state.receipt = await post("v1/events", { ...names, payload, delay: delay && Number(delay), headers: headers && readHeaders(headers) });
+  } catch (error) {
+    state.error = error;
+  }
+  state.sending = false;
+  redraw();
+}
+
+export function publish(status) {
+  const state = keep("publish", {});
+  state.types ??= [...new Set(status.clients.flatMap((client) => Object.keys(client.publishes)))].sort().slice(0, SUGGESTED);
+  return [
+    heading("Publish", { below: "A real event: every client id that subscribes to its type gets it." }),
+    card(
+      null,
+      { kind: "compose" },
+      form(
+        "",
+        (values) => send(state, values),
+        h(
+          "div.stack",
+          field({ name: "type", label: "Type", required: true, placeholder: "invoice.paid", list: "types", value: route().query.type }),
+          h("datalist", { id: "types" }, state.types.map((value) => h("option", { value }))),
+          field({ name: "payload", label: "Payload", rows: 13, placeholder: '{"number": 17}', hint: "Any text. It is delivered exactly as written." }),
+        ),
+        h(
+          "fieldset.stack",
+          { "aria-label": "Optional fields" },
+          field({ name: "key", label: "Key", placeholder: "Optional", hint: "Events with one key are handled in order." }),
+          field({ name: "id", label: "Event id", placeholder: "Optional", hint: "Sending an id again makes no second event." }),
+          h("div.pair", field({ name: "delay", label: "Delay in seconds", type: "number", min: 0, step: "any", placeholder: "0" }), field({ name: "publisher", label: "Publisher", placeholder: "http" })),
+          field({ name: "headers", label: "Headers", rows: 3, placeholder: "name: value, one a line" }),
+        ),
+        h("footer", h("button.button.primary", { "aria-disabled": state.sending && "true" }, icon("send"), "Publish"), h("div", { role: "status" }, outcome(state))),
+      ),
+    ),
+  ];
+}
+
+function outcome({ receipt, error }) {
+  if (error && [0, 500, 502, 503, 504].includes(error.status)) {
+    return notice("bad", [`${sentence(error.message)} The event may have been stored: `, h("a", { href: link(["events"]) }, "look for it"), " before you publish again."]);
+  }
+  if (!receipt) return error && failure(error);
+  const what = receipt.duplicate ? `Already published as seq ${receipt.seq}, to` : `Published as seq ${receipt.seq}, to`;
+  return notice(receipt.subscribers.length ? "good" : "warn", h("div.chips", what, recipients(receipt.subscribers)), h("a", { href: traceLink(receipt) }, "See its trace"));
+}
