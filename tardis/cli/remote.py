@@ -1,20 +1,22 @@
 """HTTP calls to a running router. Whatever goes wrong is a `TardisError` with a message of one line."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 from urllib.parse import quote
 
 import aiohttp
 import orjson
 
-from tardis_client import CannotConnect, Refused
+from tardis_client import CannotConnect, Refused, TardisError
 from tardis_client.connector import describe
 from tardis_client.endpoint import Endpoint
 
 REACH_WITHIN = 4.0
 ANSWER_WITHIN = 35.0
 """Longer than the router waits for its disk, so that its own account of a slow write arrives first."""
+
+Query = Sequence[tuple[str, str]]
 
 
 class Remote:
@@ -27,40 +29,71 @@ class Remote:
 
     async def reach(self, within: float = REACH_WITHIN) -> None:
         """Fail soon unless a router answers. The library would go on trying, and a real call may wait long."""
-        if await self._call("GET", ["livez"], None, min(within, REACH_WITHIN)) != {"alive": True}:
+        if await self._call("GET", ["livez"], min(within, REACH_WITHIN)) != {"alive": True}:
             raise self._not_a_router(200)
 
-    async def get(self, *path: str) -> Any:
-        return await self._call("GET", ["v1", *path], None, ANSWER_WITHIN)
+    async def get(self, *path: str, query: Query | None = None) -> Any:
+        return await self._call("GET", ["v1", *path], ANSWER_WITHIN, query=query)
 
     async def post(self, *path: str, body: object) -> Any:
-        return await self._call("POST", ["v1", *path], orjson.dumps(body), ANSWER_WITHIN)
+        return await self._call("POST", ["v1", *path], ANSWER_WITHIN, body=body)
 
-    async def _call(self, method: str, path: list[str], body: bytes | None, within: float) -> Any:
+    def stream(
+        self, method: str, *path: str, query: Query | None = None, body: object = None, accept: str = "*/*"
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        """A 200 whose body may take any time. A connection that breaks while it is read is a `CannotConnect`."""
+        timeout = aiohttp.ClientTimeout(total=None, connect=REACH_WITHIN)
+        return self._open(method, ["v1", *path], timeout, query, body, accept)
+
+    async def _call(
+        self, method: str, path: list[str], within: float, query: Query | None = None, body: object = None
+    ) -> Any:
+        async with self._open(method, path, aiohttp.ClientTimeout(total=within), query, body) as response:
+            content = await response.read()
+        try:
+            return orjson.loads(content)
+        except ValueError:
+            raise self._not_a_router(response.status) from None
+
+    @asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        path: list[str],
+        limits: aiohttp.ClientTimeout,
+        query: Query | None,
+        body: object,
+        accept: str = "application/json",
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
         try:
             async with self._http.request(
                 method,
                 self.url.joinpath(*(quote(segment, safe="") for segment in path), encoded=True),
-                data=body,
+                params=query,
+                data=None if body is None else orjson.dumps(body),
+                headers={"Accept": accept},
                 ssl=self._tls,
                 allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(total=within),
+                timeout=limits,
             ) as response:
-                content = await response.read()
+                if response.status != 200:
+                    raise self._refusal(response.status, await response.read())
+                yield response
         except aiohttp.ClientSSLError as error:
             message = f"cannot reach the router at {self.url}: {describe(error)}; check the URL and TARDIS_CA_FILE"
             raise CannotConnect(message, "bad_url") from None
-        except (aiohttp.ClientError, OSError) as error:
+        # Not every OSError: one from the caller's own file or pipe passes through here too.
+        except (aiohttp.ClientError, TimeoutError) as error:
             raise self._unreachable(describe(error)) from None
+
+    def _refusal(self, status: int, content: bytes) -> TardisError:
         try:
-            answer = orjson.loads(content)
-            if response.status != 200:
-                raise Refused(answer["error"]["message"], answer["error"]["code"])
+            error = orjson.loads(content)["error"]
+            return Refused(error["message"], error["code"])
         except (ValueError, KeyError, TypeError):
-            if response.status >= 500:  # As a proxy does when the router behind it is down.
-                raise self._unreachable(f"it answered {response.status}") from None
-            raise self._not_a_router(response.status) from None
-        return answer
+            if status >= 500:  # As a proxy does when the router behind it is down.
+                return self._unreachable(f"it answered {status}")
+            return self._not_a_router(status)
 
     def _unreachable(self, cause: str) -> CannotConnect:
         way_out = "start it with `tardis serve`, or set --url or TARDIS_URL"

@@ -41,8 +41,12 @@ class World:
                     "min_free": random.choice([0, 16384]),
                 },
                 "delivery": {
-                    "heartbeat": 0.5, "node_timeout": 1.5, "reconnect_grace": 0.4,
-                    "ack_timeout": random.choice([0.8, 3]), "retry_first": 0.2, "retry_max": 0.8,
+                    "heartbeat": 0.5,
+                    "node_timeout": 1.5,
+                    "reconnect_grace": 0.4,
+                    "ack_timeout": random.choice([0.8, 3]),
+                    "retry_first": 0.2,
+                    "retry_max": 0.8,
                 },
             }
         )
