@@ -1,5 +1,6 @@
 import asyncio
 import contextvars
+import logging
 import threading
 import time
 from collections import Counter, defaultdict
@@ -137,7 +138,8 @@ def raising(error, *, on_thread=False):
         pytest.param(raising(SystemExit(1), on_thread=True), id="sys.exit on a thread"),
     ],
 )
-async def test_any_failure_is_reported_and_the_node_goes_on(router, node, name, fail):
+async def test_any_failure_is_reported_and_the_node_goes_on(router, node, name, fail, caplog):
+    caplog.set_level(logging.CRITICAL, "tardis_client")  # xdist cannot carry a log with half a surrogate pair.
     node.on(f"{name}.bad", max_attempts=1)(fail)
     good = await collect(node, f"{name}.good")
     await node.publish(f"{name}.bad", "")
