@@ -85,6 +85,17 @@ async def test_publishing_again_under_the_errors_id_stores_nothing_twice(
     assert shared_router.counts(name)["published"] == 2
 
 
+async def test_an_original_that_arrives_after_its_resend_is_a_duplicate(shared_router, proxy, clients, name):
+    async with clients(proxy, name) as shop:
+        await shop.ready()
+        proxy.stall(UP)
+        with pytest.raises(TimedOut) as caught:
+            await shop.publish(name, "charge", timeout=0.2)
+        await clients(shared_router, name).publish(name, "charge", id=caught.value.event_id)
+        proxy.resume()
+    assert shared_router.counts(name)["published"] == 1
+
+
 async def test_nothing_is_sent_after_a_timeout_or_a_cancellation(shared_router, proxy, clients, name):
     proxy.refusing = True
     async with clients(proxy, name) as shop:
