@@ -30,7 +30,10 @@ data_dir_option = click.option("--data-dir", type=click.Path(path_type=Path), he
 @click.option("--port", type=int, help="Port to listen on; 0 picks a free one.")
 @data_dir_option
 def serve(file: Path | None, host: str | None, port: int | None, data_dir: Path | None) -> None:
-    """Run the router."""
+    """Run the router.
+
+    SIGTERM or Ctrl-C stops it. SIGHUP makes it read its tokens and its TLS certificate again.
+    """
     flags = {"server.host": host, "server.port": port, "storage.data_dir": data_dir}
     load = partial(config.load, file, os.environ, flags)
     settings = load()
@@ -43,7 +46,7 @@ async def _serve(settings: config.Settings, load: Callable[[], config.Settings])
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGTERM, server.stop)
     loop.add_signal_handler(signal.SIGINT, server.stop)
-    loop.add_signal_handler(signal.SIGHUP, _reload_tokens, server, load)
+    loop.add_signal_handler(signal.SIGHUP, _reload, server, load)
     await server.run(
         lambda: click.echo(f"Tardis is ready\n  data: {server.router.store.location}\n  page: {server.url}/")
     )
@@ -54,7 +57,11 @@ async def _serve(settings: config.Settings, load: Callable[[], config.Settings])
         raise SystemExit(1)
 
 
-def _reload_tokens(server: Server, load: Callable[[], config.Settings]) -> None:
+def _reload(server: Server, load: Callable[[], config.Settings]) -> None:
+    try:
+        server.reload_certificate()
+    except CannotStart as error:
+        log.error("the certificate stays as it was: %s", error)
     try:
         server.reload_tokens(load())
     except CannotStart as error:

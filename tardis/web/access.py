@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from hashlib import sha256
 from urllib.parse import urlsplit
 
+from pydantic import SecretStr
 from starlette.datastructures import Headers
 
 from tardis.config import Auth, Token
-from tardis.errors import Refusal
+from tardis.errors import CannotStart, Refusal
 from tardis_client.protocol import matches
 
 
@@ -36,6 +37,7 @@ class Rights:
         self._need(_allows(self.token.clients, client_id), f"act as the client id {client_id!r}")
 
     def publish(self, event_type: str) -> None:
+        # This runs for every event, so the message is made only when it is needed.
         if not self.token.admin and not _allows(self.token.publish, event_type):
             self._need(False, f"publish {event_type!r}")
 
@@ -59,6 +61,13 @@ def _allows(patterns: Iterable[str], name: str) -> bool:
     return any(matches(pattern, name) for pattern in patterns)
 
 
+def _hash_of_variable(name: str, value: SecretStr) -> str:
+    secret = value.get_secret_value().strip()
+    if not (secret and secret.isascii() and secret.isprintable()):
+        raise CannotStart(f"{name} cannot be sent in a header; use printable ASCII, as from `openssl rand -hex 32`")
+    return token_hash(secret)
+
+
 ANYONE = Rights(Token(name="anyone on this machine", hash=token_hash(""), admin=True))
 
 
@@ -66,37 +75,47 @@ class Access:
     """With no tokens, whoever reaches the port may do anything, but no web page may do it for them."""
 
     def __init__(self, auth: Auth) -> None:
+        self.has_tokens = False
+        """Once set it stays set: revoking the last token lets nobody in, not everybody."""
         self._rights: dict[str, Rights] = {}
         self._lasting: dict[Callable[[], object], Rights] = {}
         self.load(auth)
-
-    @property
-    def has_tokens(self) -> bool:
-        return bool(self._rights)
 
     def load(self, auth: Auth) -> None:
         """Take on these tokens, and end the connections whose rights have changed or gone."""
         tokens = list(auth.tokens)
         if auth.client_token:
-            digest = token_hash(auth.client_token.get_secret_value().strip())
+            digest = _hash_of_variable("TARDIS_AUTH_CLIENT_TOKEN", auth.client_token)
             everything = {right: ["*"] for right in ("clients", "publish", "subscribe")}
             tokens.append(Token.model_validate({"name": "client", "hash": digest, **everything}))
         if auth.admin_token:
-            digest = token_hash(auth.admin_token.get_secret_value().strip())
+            digest = _hash_of_variable("TARDIS_AUTH_ADMIN_TOKEN", auth.admin_token)
             tokens.append(Token(name="admin", hash=digest, admin=True))
-        self._rights = {token.hash: Rights(token) for token in tokens}
+        known: dict[str, Rights] = {}
+        for token in tokens:
+            if twin := known.get(token.hash):
+                raise CannotStart(f"the tokens {twin.token.name!r} and {token.name!r} are the same; give each its own")
+            known[token.hash] = Rights(token)
+        self._rights = known
+        self.has_tokens |= bool(known)
         for end, rights in list(self._lasting.items()):
             if not self.still_holds(rights):
                 end()
 
     def still_holds(self, rights: Rights) -> bool:
-        return rights == (self._rights.get(rights.token.hash) if self._rights else ANYONE)
+        return rights == (self._rights.get(rights.token.hash) if self.has_tokens else ANYONE)
+
+    def require(self, rights: Rights) -> None:
+        """For a request that began before the tokens were reloaded."""
+        if not self.still_holds(rights):
+            if rights.token.hash in self._rights:
+                raise Refusal("unavailable", "the token's rights were changed; send the request again")
+            raise Refusal("unauthorized", "the token was revoked")
 
     @contextmanager
     def lasting(self, rights: Rights, end: Callable[[], object]) -> Iterator[None]:
         """Have `end` called if these rights are revoked meanwhile."""
-        if not self.still_holds(rights):
-            raise Refusal("unauthorized", "the token was revoked")
+        self.require(rights)
         self._lasting[end] = rights
         try:
             yield
@@ -105,7 +124,7 @@ class Access:
 
     def check_site(self, headers: Headers) -> None:
         """A token is never sent by a browser on its own, so with tokens there is nothing for a page to borrow."""
-        if self._rights:
+        if self.has_tokens:
             return
         host, origin = headers.get("host", ""), headers.get("origin")
         try:
@@ -119,7 +138,7 @@ class Access:
             raise Refusal("forbidden", "with no tokens set, a page of another site may not call the router")
 
     def identify(self, headers: Headers) -> Rights:
-        if not self._rights:
+        if not self.has_tokens:
             return ANYONE
         scheme, _, secret = headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not secret.strip():

@@ -3,7 +3,7 @@
 import asyncio
 
 import orjson
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
@@ -36,14 +36,14 @@ class Api:
 
     async def publish(self, request: Request) -> Response:
         rights = rights_of(request)
-        async with self._bodies.hold(request) as body:
-            await stored(self._router.log.has_room())
-            events, is_array = events_in(body)
-            publishers = [event.publisher or _default_publisher(rights) for event in events]
-            for publisher in publishers:
-                rights.act_as(publisher)
-            fields = [event.model_dump(exclude={"publisher"}, exclude_none=True) for event in events]
-            receipts = await stored(self._router.publish(publishers, fields, rights.publish))
+        body = await self._bodies.take(request)
+        await stored(self._router.log.has_room())
+        events, is_array = events_in(body)
+        publishers = [event.publisher or _default_publisher(rights) for event in events]
+        for publisher in dict.fromkeys(publishers):
+            rights.act_as(publisher)
+        fields = [event.model_dump(exclude={"publisher"}, exclude_none=True) for event in events]
+        receipts = await stored(self._router.publish(publishers, fields, rights.publish))
         return reply(receipts if is_array else receipts[0])
 
     async def pull(self, request: Request) -> Response:
@@ -51,9 +51,11 @@ class Api:
         pull = await self._bodies.read(request, models.Pull)
         for pattern in pull.types:
             rights.subscribe(pattern)
-        pulling = asyncio.ensure_future(
-            stored(self._router.pull(client_id, pull.node, pull.wishes(), pull.max, pull.wait), pull.wait)
-        )
+
+        async def take() -> list[bytes]:
+            return await stored(self._router.pull(client_id, pull.node, pull.wishes(), pull.max, pull.wait), pull.wait)
+
+        pulling = asyncio.ensure_future(take())
         # With the body read, the next message says that the caller is gone. Events must not be leased to it.
         gone = asyncio.ensure_future(request.receive())
         try:
@@ -63,7 +65,8 @@ class Api:
             pulling.cancel()
             gone.cancel()
         if not pulling.done() or pulling.cancelled():
-            raise Refusal("unauthorized", "the token was revoked")
+            self._access.require(rights)
+            raise ClientDisconnect
         delivery = self._router.settings.delivery
         return reply(
             {
@@ -104,7 +107,13 @@ def _client_id(request: Request) -> str:
 def _default_publisher(rights: Rights) -> str:
     """A token that names exactly one client id publishes as that id."""
     clients = rights.token.clients
-    return check_client_id(clients[0]) if len(clients) == 1 and "*" not in clients[0] else ANONYMOUS
+    if len(clients) == 1 and "*" not in clients[0]:
+        return check_client_id(clients[0])
+    try:
+        rights.act_as(ANONYMOUS)
+    except Refusal as refusal:
+        raise Refusal(refusal.code, f'{refusal.message}; name one of its ids in "publisher"') from None
+    return ANONYMOUS
 
 
 def _answer(answer: Answer) -> Response:

@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import Any, NoReturn, TypeVar
 
 import orjson
@@ -11,6 +9,8 @@ from starlette.requests import Request
 
 from tardis.errors import Refusal
 from tardis.web import models
+from tardis.web.budget import Budget, Share
+from tardis.web.gate import ending_of
 from tardis_client.protocol import MAX_BATCH, over_limit
 
 Shape = TypeVar("Shape", bound=models.Model)
@@ -18,42 +18,45 @@ Shape = TypeVar("Shape", bound=models.Model)
 READ_WITHIN = 30.0
 MAX_NESTING = 250
 """The least that is sure to pass; orjson stops a few levels deeper."""
-BODIES_AT_ONCE = 32
-"""All bodies in memory together take at most this many times the largest allowed."""
-SMALL = 16 * 1024
-"""A body of this size is always read, so large uploads cannot keep acks out."""
 
 
 class Bodies:
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._held = 0
+        self._budget = Budget(limit)
 
     async def read(self, request: Request, shape: type[Shape]) -> Shape:
-        async with self.hold(request) as body:
-            return models.parse(shape.model_validate_json, _encode(_decode(body or b"{}")))
+        body = await self.take(request)
+        return models.parse(shape.model_validate_json, _encode(_decode(body or b"{}")))
 
-    @asynccontextmanager
-    async def hold(self, request: Request) -> AsyncIterator[bytearray]:
-        body = bytearray()
+    async def take(self, request: Request) -> bytearray:
+        """The body counts against the budget until the request ends, because what is made from it lives as long."""
+        self._check_size(int(request.headers.get("content-length", "").lstrip("0") or 0))
+        body, deadline = bytearray(), asyncio.timeout(READ_WITHIN)
+        refusals: list[Refusal] = []
+
+        def give_up(refusal: Refusal) -> None:
+            refusals.append(refusal)
+            if not deadline.expired():
+                deadline.reschedule(0)
+
+        share = Share(give_up)
+        ending_of(request).callback(self._budget.release, share)
         try:
-            self._check_size(int(request.headers.get("content-length", 0)))
-            async with asyncio.timeout(READ_WITHIN):
+            async with deadline:
                 async for chunk in request.stream():
                     body += chunk
-                    self._held += len(chunk)
                     self._check_size(len(body))
-                    if len(body) > SMALL and self._held > BODIES_AT_ONCE * self._limit:
-                        raise Refusal("limit_reached", "too many large requests are under way; try again")
-        except BaseException as error:
-            self._held -= len(body)
-            if isinstance(error, TimeoutError):
-                raise Refusal("too_slow", f"the body did not arrive within {READ_WITHIN:g} s") from None
-            raise
-        try:
-            yield body
+                    if not refusals:
+                        self._budget.resize(share, len(body), arriving=True)
+        except TimeoutError:
+            refusals.append(Refusal("too_slow", f"the body did not arrive within {READ_WITHIN:g} s"))
         finally:
-            self._held -= len(body)
+            self._budget.resize(share, share.size, arriving=False)
+        if refusals:
+            body.clear()  # The refusal and this frame refer to each other, so only a collection would free it.
+            raise refusals[0]
+        return body
 
     def _check_size(self, size: int) -> None:
         if size > self._limit:
@@ -79,7 +82,9 @@ def events_in(body: bytearray) -> tuple[list[models.Event], bool]:
 def _decode(body: bytes | bytearray) -> Any:
     """Numbers stay as the text they came in, so none is rounded."""
     try:
-        return json.loads(body, parse_int=orjson.Fragment, parse_float=orjson.Fragment, parse_constant=_refuse)
+        text = body.decode(json.detect_encoding(body))
+        models.check_values(text)
+        return json.loads(text, parse_int=orjson.Fragment, parse_float=orjson.Fragment, parse_constant=_refuse)
     except RecursionError:
         raise _too_deep() from None
     except ValueError as error:

@@ -1,93 +1,92 @@
-"""Limits on connections themselves, which uvicorn leaves open: their number, their headers, and stalling."""
+"""Taking connections, up to a number, and ending those that stall."""
 
 import asyncio
-from collections.abc import Iterable
-from typing import Any, ClassVar
+import socket
+import ssl
+from contextlib import suppress
+from functools import partial
+from typing import Any
 
-import orjson
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+import uvicorn
 
 from tardis.errors import Refusal
-from tardis_client.protocol import show_size
+from tardis.web.http import LimitedHttp
 
-MAX_HEAD = 32 * 1024
 HEAD_WITHIN = 10.0
+TURNING_AWAY = 64
+"""So many connections past the limit are told why. Any more are just closed."""
 SWEEP_EVERY = 1.0
+ACCEPTS_AT_ONCE = 128
 
 
-class LimitedHttp(HttpToolsProtocol):
-    """Every connection starts as one of these, WebSockets too."""
+class Connections:
+    """It accepts them itself: uvicorn hears of one only after its TLS handshake, and cannot count those before."""
 
-    max_connections: ClassVar[int]
+    def __init__(self, listener: socket.socket, tls: ssl.SSLContext | None, web: uvicorn.Server, limit: int) -> None:
+        self.tls = tls
+        self._listener = listener
+        self._config = web.config
+        self._state = web.server_state
+        self._limit = limit
+        self._opening: set[asyncio.Task[None]] = set()
+        self._loop = asyncio.get_running_loop()
 
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self.awaiting_head_since: float | None = self.loop.time()
-        self._in_head = True
-        self._head_size = 0
-        self._refused = False
-        self._one_too_many = len(self.connections) > self.max_connections
+    async def run(self, stalled_after: float) -> None:
+        """Until cancelled, which closes the port."""
+        self._listener.setblocking(False)
+        stuck: dict[Any, tuple[int, float]] = {}
+        try:
+            while True:
+                self._loop.add_reader(self._listener, self._accept)
+                await asyncio.sleep(SWEEP_EVERY)
+                stuck = self._sweep(stuck, stalled_after)
+        finally:
+            self._loop.remove_reader(self._listener)
+            self._listener.close()
+            for task in self._opening:
+                task.cancel()
 
-    def data_received(self, data: bytes) -> None:
-        if self._refused:
-            return
-        if self._one_too_many:
-            message = f"the router has {self.max_connections:,} connections, the limit (limits.connections)"
-            self._refuse(Refusal("limit_reached", message))
-            return
-        while self._in_head and data and not self.transport.is_closing():
-            if self._head_size >= MAX_HEAD:
-                self._refuse(Refusal("too_large", f"the request's headers exceed {show_size(MAX_HEAD)}"))
+    def _accept(self) -> None:
+        for _ in range(ACCEPTS_AT_ONCE):
+            try:
+                peer, _address = self._listener.accept()
+            except (BlockingIOError, ConnectionError):
                 return
-            room = MAX_HEAD - self._head_size
-            self._head_size += min(len(data), room)
-            super().data_received(data[:room])
-            data = data[room:]
-        if data and not self.transport.is_closing():
-            super().data_received(data)
+            except OSError:  # Out of descriptors or memory: asking again before the next sweep would only spin.
+                self._loop.remove_reader(self._listener)
+                return
+            # A request that waits for the disk counts even if its peer has hung up.
+            count = len(self._opening) + max(len(self._state.connections), len(self._state.tasks))
+            if count >= self._limit + TURNING_AWAY:
+                peer.close()
+                continue
+            self._opening.add(task := self._loop.create_task(self._open(peer, count >= self._limit)))
+            task.add_done_callback(self._opening.discard)
 
-    def on_message_begin(self) -> None:
-        super().on_message_begin()
-        self.awaiting_head_since = self.awaiting_head_since or self.loop.time()
+    async def _open(self, peer: socket.socket, one_too_many: bool) -> None:
+        message = f"the router has {self._limit:,} connections, the limit (limits.connections)"
+        refusal = Refusal("limit_reached", message) if one_too_many else None
+        http = partial(LimitedHttp, refusal, config=self._config, server_state=self._state, app_state={})
+        with suppress(OSError):
+            peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            await self._loop.connect_accepted_socket(
+                http, peer, ssl=self.tls, ssl_handshake_timeout=HEAD_WITHIN if self.tls else None
+            )
 
-    def on_headers_complete(self) -> None:
-        self._in_head, self.awaiting_head_since = False, None
-        super().on_headers_complete()
+    def _sweep(self, before: dict[Any, tuple[int, float]], stalled_after: float) -> dict[Any, tuple[int, float]]:
+        """Abort connections that never finish their headers or never read. Closing would wait on them for ever.
 
-    def on_message_complete(self) -> None:
-        self._in_head, self._head_size = True, 0
-        super().on_message_complete()
-
-    def on_response_complete(self) -> None:
-        # From here, whatever still arrives, such as a body that was refused, has only so long to do it.
-        self.awaiting_head_since = None if self.pipeline else self.loop.time()
-        super().on_response_complete()
-
-    def send_400_response(self, msg: str) -> None:
-        self._refuse(Refusal("invalid", "this is not a valid HTTP request"))
-
-    def _refuse(self, refusal: Refusal) -> None:
-        """The socket stays open a moment: closing it on unread bytes would reset it, and lose the answer."""
-        body = orjson.dumps(refusal.body())
-        head = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n" % len(body)
-        self._refused = True
-        self.transport.write(STATUS_LINE[refusal.status] + head + body)
-        self.loop.call_later(0.1, self.transport.close)
-
-
-async def sweep(connections: Iterable[Any], stalled_after: float, max_unsent: int) -> None:
-    """Abort connections that never finish their headers or never read. Closing would wait on them for ever."""
-    loop = asyncio.get_running_loop()
-    stuck: dict[Any, tuple[int, float]] = {}
-    while True:
-        await asyncio.sleep(SWEEP_EVERY)
-        now, before, stuck = loop.time(), stuck, {}
-        for connection in list(connections):
+        Returns those with unsent bytes: how many, and since when that has not changed.
+        """
+        now, stuck = self._loop.time(), {}
+        for connection in list(self._state.connections):
             if unsent := connection.transport.get_write_buffer_size():
                 size, since = before.get(connection, (0, now))
                 stuck[connection] = (unsent, since if unsent == size else now)
-                overdue = now - stuck[connection][1] > stalled_after or unsent > max_unsent
+                overdue = now - stuck[connection][1] > stalled_after
             else:
-                overdue = now - (getattr(connection, "awaiting_head_since", None) or now) > HEAD_WITHIN
+                waited = now - (getattr(connection, "awaiting_head_since", None) or now)
+                overdue = waited > HEAD_WITHIN and not connection.transport.is_closing()
             if overdue:
                 connection.transport.abort()
+        return stuck

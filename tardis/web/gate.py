@@ -1,5 +1,7 @@
 """What every request passes first: the site check, its token, and on the way out, security headers."""
 
+from contextlib import ExitStack
+
 from starlette.datastructures import Headers
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -27,6 +29,12 @@ def rights_of(connection: HTTPConnection) -> Rights:
     return rights
 
 
+def ending_of(connection: HTTPConnection) -> ExitStack:
+    """What is put here is undone when the request has been dealt with."""
+    ending: ExitStack = connection.scope["ending"]
+    return ending
+
+
 def _is_public(path: str) -> bool:
     """The page's files hold no data, and must load for its login to show."""
     return path in ("/", "/healthz", "/livez") or path.startswith("/page/")
@@ -34,7 +42,7 @@ def _is_public(path: str) -> bool:
 
 class Gate:
     def __init__(self, app: ASGIApp, access: Access) -> None:
-        self._app = app
+        self.app = app
         self._access = access
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -42,6 +50,13 @@ class Gate:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message["headers"], *SECURITY_HEADERS]
             await send(message)
+
+        async def receive_guarded() -> Message:
+            """A token may be revoked while a body is still arriving."""
+            message = await receive()
+            if message["type"] == "http.request" and scope["method"] == "POST" and "rights" in scope:
+                self._access.require(scope["rights"])
+            return message
 
         headers = Headers(scope=scope)
         try:
@@ -56,4 +71,5 @@ class Gate:
             else:
                 await refuse(refusal)(scope, receive, send_guarded)
         else:
-            await self._app(scope, receive, send_guarded)
+            with ExitStack() as scope["ending"]:
+                await self.app(scope, receive_guarded, send_guarded)

@@ -1,6 +1,8 @@
 """The shapes of HTTP bodies and WebSocket frames."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Sized
+from contextlib import suppress
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
@@ -14,6 +16,11 @@ from tardis_client.protocol import MAX_BATCH, MAX_CREDIT, MAX_DELAY
 MAX_WAIT = 25
 MAX_PULL = 1000
 MAX_BROADCASTS = 256
+MAX_VALUES = 1_000_000
+"""JSON values in one body or frame. The library's largest batch, with every header, has fewer."""
+MAX_FIELDS = 1000
+CROWDED = 100_000
+_SLICE = 64 * 1024
 
 Shape = TypeVar("Shape")
 
@@ -21,7 +28,7 @@ ClientName = Annotated[str, AfterValidator(protocol.check_client_id)]
 NodeName = Annotated[str, AfterValidator(lambda name: protocol.check_name("node", name))]
 Pattern = Annotated[str, AfterValidator(protocol.check_pattern)]
 Patterns = Annotated[list[Pattern], Field(min_length=1, max_length=MAX_BATCH, fail_fast=True)]
-Lease = Annotated[str, Field(max_length=256)]
+Lease = Annotated[str, Field(max_length=64)]
 Leases = Annotated[list[Lease], Field(max_length=MAX_BATCH, fail_fast=True)]
 Delay = Annotated[float, Field(ge=0, le=MAX_DELAY)]
 MaxAttempts = Annotated[int, Field(ge=1, le=2**31)]
@@ -147,7 +154,46 @@ AnyRequest = Ping | Goodbye | Declare | Publish | Report
 REQUEST: TypeAdapter[AnyRequest] = TypeAdapter(Annotated[AnyRequest, Field(discriminator="op")])
 
 
+def check_values(document: bytes | str) -> None:
+    """Count before parsing: a parsed value takes up to a hundred times the room of its text."""
+    if _has_more_values(document, MAX_VALUES):
+        message = f"the JSON has more than {MAX_VALUES:,} values; send fewer events, or payloads as strings"
+        raise Refusal("too_large", message)
+
+
+def _has_more_values(document: bytes | str, most: int) -> bool:
+    if len(document) <= most:
+        return False
+    data = document.encode() if isinstance(document, str) else document
+    if _marks(data) <= most:
+        return False
+    data = data.replace(b"\\\\", b"").replace(b'\\"', b"")  # Now every quote begins or ends a string.
+    values = in_string = 0
+    for start in range(0, len(data), _SLICE):
+        pieces = data[start : start + _SLICE].split(b'"')
+        values += _marks(b"".join(pieces[in_string::2]))
+        in_string = (in_string + len(pieces) - 1) % 2
+        if values > most:
+            return True
+    return False
+
+
+def _marks(data: bytes) -> int:
+    """Outside strings, one of these comes before each value."""
+    return data.count(b",") + data.count(b"[") + data.count(b"{")
+
+
+def _check_fields(fields: Sized) -> None:
+    if len(fields) > MAX_FIELDS:
+        raise Refusal("too_large", f"an object has {len(fields):,} fields, far more than any request has")
+
+
 def parse(validate: Callable[[bytes | str], Shape], data: bytes | str, where: str = "") -> Shape:
+    if _has_more_values(data, CROWDED):
+        check_values(data)
+        # pydantic makes an error of every unknown field, which for one frame came to 600 MiB.
+        with suppress(ValueError, RecursionError):
+            json.loads(data, object_pairs_hook=_check_fields)
     try:
         return validate(data)
     except ValidationError as error:

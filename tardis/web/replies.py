@@ -25,6 +25,16 @@ def refuse(refusal: Refusal) -> Response:
     return response
 
 
+def last_word(refusal: Refusal) -> bytes:
+    """The frame that ends a WebSocket."""
+    return orjson.dumps({"op": "error", **refusal.body()})
+
+
+def close_code(refusal: Refusal) -> int:
+    """1008 is "policy violation", and 1012 "service restart"."""
+    return 1008 if refusal.status < 500 else 1012
+
+
 async def stored(outcome: Awaitable[Result], extra: float = 0) -> Result:
     """Wait for the disk, but not for ever."""
     try:

@@ -9,23 +9,27 @@ import socket
 import ssl
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
 
 import uvicorn
 
-from tardis.config import MIB, Settings
+from tardis.config import Settings
 from tardis.errors import CannotStart, Refusal
 from tardis.router import Router
 from tardis.store.disk import Disk
 from tardis.store.file_store import FileStore
 from tardis.web.access import Access, is_loopback
 from tardis.web.app import create_app
-from tardis.web.connections import LimitedHttp, sweep
+from tardis.web.budget import Budget
+from tardis.web.connections import TURNING_AWAY, Connections
+from tardis.web.framing import LimitedWebSocket
 
 log = logging.getLogger("tardis.server")
 
 REQUESTS_FINISH_WITHIN = 1.5
 FLUSH_WITHIN = 1.5
-SPARE_DESCRIPTORS = 128
+SPARE_DESCRIPTORS = 128 + TURNING_AWAY
 
 
 def open_store(settings: Settings) -> FileStore:
@@ -67,34 +71,39 @@ class Server:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         self.url = f"{'https' if self._tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
         self._stop = asyncio.Event()
+        self._connections: Connections | None = None
 
     def stop(self) -> None:
         self._stop.set()
 
     def reload_tokens(self, settings: Settings) -> None:
-        if self.access.has_tokens and not Access(settings.auth).has_tokens:
-            raise CannotStart("that would leave no tokens and let anyone in; restart the router to do so")
         self.access.load(settings.auth)
+
+    def reload_certificate(self) -> None:
+        """Read the same two files again, for new connections."""
+        self._tls = _tls_context(self._settings)
+        if self._connections:
+            self._connections.tls = self._tls
 
     async def run(self, ready: Callable[[], None] = lambda: None) -> None:
         """Serve until `stop`. `/livez` answers at once; `ready` is called when recovery is done."""
         web = self._web()
-        limit = self._settings.limits.message
-        serving = asyncio.create_task(web.serve([self._socket]))
+        limit = _connections_possible(self._settings.limits.connections)
+        self._connections = Connections(self._socket, self._tls, web, limit)
+        serving = asyncio.create_task(web.serve(sockets=[]))
         routing = asyncio.create_task(self._route(ready))
         stopped = asyncio.create_task(self._stop.wait())
-        sweeping = asyncio.create_task(
-            sweep(web.server_state.connections, self._settings.delivery.node_timeout, 2 * limit + 32 * MIB)
-        )
+        accepting = asyncio.create_task(self._connections.run(self._settings.delivery.node_timeout))
         try:
-            await asyncio.wait([serving, routing, stopped, sweeping], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([serving, routing, stopped, accepting], return_when=asyncio.FIRST_COMPLETED)
         finally:
+            accepting.cancel()
             await self._wind_down(web, serving, routing)
-            for task in (routing, stopped, sweeping):
+            for task in (routing, stopped):
                 task.cancel()
-            await asyncio.wait([routing, stopped, sweeping])
+            await asyncio.wait([routing, stopped, accepting])
             await self._release()
-        for task in (routing, sweeping, serving):
+        for task in (routing, accepting, serving):
             if task.done() and not task.cancelled():
                 task.result()
 
@@ -131,12 +140,11 @@ class Server:
         threads.close()
 
     def _web(self) -> _Uvicorn:
-        limits, tls = self._settings.limits, self._tls
-        http = type("Http", (LimitedHttp,), {"max_connections": _connections_possible(limits.connections)})
+        limits = self._settings.limits
+        websocket: Any = partial(LimitedWebSocket, Budget(limits.message))
         config = uvicorn.Config(
             create_app(self.router, self.access),
-            http=http,
-            ws="websockets-sansio",
+            ws=websocket,
             ws_max_size=limits.message,
             ws_ping_interval=None,  # Our own heartbeat decides who is alive.
             ws_per_message_deflate=False,
@@ -147,7 +155,6 @@ class Server:
             server_header=False,
         )
         config.load()
-        config.ssl = tls
         return _Uvicorn(config)
 
 
@@ -186,7 +193,7 @@ def _tls_context(settings: Settings) -> ssl.SSLContext | None:
 def _connections_possible(wanted: int) -> int:
     """Raise the limit on open files to fit. Connections must never take the descriptors that the store needs."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    needed = 2 * wanted + SPARE_DESCRIPTORS  # Those that are being refused take one too.
+    needed = wanted + SPARE_DESCRIPTORS
     if soft != resource.RLIM_INFINITY and soft < needed:
         with suppress(ValueError, OSError):
             raised = needed if hard == resource.RLIM_INFINITY else min(needed, hard)

@@ -1,6 +1,7 @@
 """One library node's WebSocket: frames in, router calls, frames out."""
 
 import asyncio
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -18,6 +19,7 @@ from tardis.router import Link, Router
 from tardis.web import models
 from tardis.web.access import Access, Rights
 from tardis.web.gate import rights_of
+from tardis.web.replies import close_code, last_word
 from tardis_client.protocol import MAX_UNANSWERED_EVENTS, MAX_UNANSWERED_FRAMES, VERSION, Frame
 
 Result = TypeVar("Result")
@@ -26,15 +28,19 @@ HELLO_WITHIN = 10.0
 FAREWELL_WITHIN = 0.5
 FRAMES_IN_A_ROW = 16
 """After this many frames without a pause, other connections get their turn."""
+MAX_OWED = 4 * 1024 * 1024
+"""No frame is read while this much of replies is unsent, or waits for the disk."""
+PARSED_WHILE_WAITING = 64 * 1024
+"""A larger frame waits for the disk as bytes, which is how the budget counts it."""
 
 # Starlette reports a peer that is gone as either of these, depending on when it notices.
 PEER_GONE = (WebSocketDisconnect, RuntimeError)
 
 
 async def serve_socket(router: Router, access: Access, socket: WebSocket) -> None:
-    await socket.accept()
     try:
-        connection = await _greet(router, socket)
+        await socket.accept()
+        connection = await _greet(router, access, socket)
         try:
             with access.lasting(rights_of(socket), connection.revoke):
                 await connection.run()
@@ -43,8 +49,8 @@ async def serve_socket(router: Router, access: Access, socket: WebSocket) -> Non
     except Refusal as refusal:
         with suppress(TimeoutError, *PEER_GONE):
             async with asyncio.timeout(FAREWELL_WITHIN):
-                await socket.send_bytes(orjson.dumps({"op": "error", **refusal.body()}))
-                await socket.close(1008 if refusal.status < 500 else 1012)
+                await socket.send_bytes(last_word(refusal))
+                await socket.close(close_code(refusal))
     except WebSocketDisconnect:
         pass
 
@@ -57,7 +63,7 @@ async def _receive(socket: WebSocket) -> bytes | str:
     return data
 
 
-async def _greet(router: Router, socket: WebSocket) -> "Connection":
+async def _greet(router: Router, access: Access, socket: WebSocket) -> "Connection":
     try:
         async with asyncio.timeout(HELLO_WITHIN):
             data = await _receive(socket)
@@ -67,6 +73,7 @@ async def _greet(router: Router, socket: WebSocket) -> "Connection":
     if version != VERSION:
         raise Refusal("unsupported_version", f"this router speaks protocol version {VERSION}, not {version}")
     hello = models.parse(models.Hello.model_validate_json, data)
+    access.require(rights_of(socket))
     rights_of(socket).act_as(hello.client)
     link, answer = router.connect(hello.client, hello.node, hello.instance, hello.holding)
     settings = router.settings
@@ -78,8 +85,9 @@ async def _greet(router: Router, socket: WebSocket) -> "Connection":
         "max_frame": settings.limits.message,
         **_ended(answer),
     }
-    link.outbox.put(orjson.dumps(welcome))
-    return Connection(router, socket, link, rights_of(socket))
+    connection = Connection(router, socket, link, rights_of(socket))
+    connection.say(welcome)
+    return connection
 
 
 def _ended(answer: Answer) -> Frame:
@@ -87,7 +95,7 @@ def _ended(answer: Answer) -> Frame:
 
 
 class Connection:
-    """A reader that never waits for the peer to read, and a writer that alone sends."""
+    """A reader, and a writer that alone sends. The router never waits for either."""
 
     def __init__(self, router: Router, socket: WebSocket, link: Link, rights: Rights) -> None:
         self.link = link
@@ -96,6 +104,13 @@ class Connection:
         self._rights = rights
         self._waiting: set[asyncio.Future[Any]] = set()
         self._unanswered_events = 0
+        self._owed = 0
+        self._paid = asyncio.Event()
+
+    def say(self, frame: Frame) -> None:
+        data = orjson.dumps(frame)
+        self._owe(len(data))
+        self.link.outbox.put(data)
 
     def revoke(self) -> None:
         self.link.outbox.drop("the token was changed or revoked")
@@ -108,25 +123,35 @@ class Connection:
         finally:
             for future in [*tasks, *self._waiting]:
                 future.cancel()
-        errors = [error for task in done if (error := task.exception())]
-        raise errors[0] if errors else Refusal("unavailable", str(outbox.closed))
+        for error in filter(None, [task.exception() for task in done]):
+            # The task and its error form a cycle, which would keep the frame at fault until a collection.
+            traceback.clear_frames(error.__traceback__)
+            raise error
+        raise Refusal("unavailable", str(outbox.closed))
 
     async def _read(self) -> None:
-        outbox = self.link.outbox
-        while True:
+        while not self.link.outbox.closed:
             for _ in range(FRAMES_IN_A_ROW):
-                request = models.parse(models.REQUEST.validate_json, await _receive(self._socket))
-                if isinstance(request, models.Publish):
-                    await self._router.log.has_room()
-                if outbox.closed:
-                    return
-                if len(self._waiting) + outbox.replies > MAX_UNANSWERED_FRAMES:
-                    raise Refusal("limit_reached", f"more than {MAX_UNANSWERED_FRAMES} frames are unanswered")
-                try:
-                    self._handle(request)
-                except Refusal as refusal:
-                    self._reply(request.ref, refusal.body())
+                while self._owed > MAX_OWED:
+                    await self._paid.wait()
+                await self._take(await _receive(self._socket))
             await asyncio.sleep(0)
+
+    async def _take(self, data: bytes | str) -> None:
+        outbox, log = self.link.outbox, self._router.log
+        if len(data) > PARSED_WHILE_WAITING:
+            await log.has_room()
+        request = models.parse(models.REQUEST.validate_json, data)
+        if isinstance(request, models.Publish):
+            await log.has_room()
+        if outbox.closed:
+            return
+        if len(self._waiting) + outbox.replies > MAX_UNANSWERED_FRAMES:
+            raise Refusal("limit_reached", f"more than {MAX_UNANSWERED_FRAMES} frames are unanswered")
+        try:
+            self._handle(request, len(data))
+        except Refusal as refusal:
+            self._reply(request.ref, refusal.body())
 
     async def _write(self) -> None:
         with suppress(*PEER_GONE):
@@ -144,8 +169,9 @@ class Connection:
                     await self._socket.send_bytes(orjson.dumps(frame))
                 else:
                     await self._socket.send_bytes(item)
+                    self._owe(-len(item))
 
-    def _handle(self, request: models.AnyRequest) -> None:
+    def _handle(self, request: models.AnyRequest, size: int) -> None:
         router, link = self._router, self.link
         router.heard(link, request.credit)
         if confirm := request.confirm:
@@ -162,6 +188,8 @@ class Connection:
                     release=request.release,
                     extend=request.extend,
                 )
+                self._owe(size)  # The reply may name every lease again.
+                outcome.add_done_callback(lambda _: self._owe(-size))
                 self._reply_when(outcome, request.ref, _ended)
             case models.Declare():
                 for pattern in [*(declared.type for declared in request.subscriptions), *request.broadcasts]:
@@ -206,4 +234,11 @@ class Connection:
         outcome.add_done_callback(done)
 
     def _reply(self, ref: int, fields: Frame) -> None:
-        self.link.outbox.put(orjson.dumps({"op": "reply", "ref": ref, **fields}))
+        self.say({"op": "reply", "ref": ref, **fields})
+
+    def _owe(self, size: int) -> None:
+        self._owed += size
+        if self._owed <= MAX_OWED:
+            self._paid.set()
+        else:
+            self._paid.clear()
