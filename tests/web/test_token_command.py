@@ -1,0 +1,48 @@
+import tomllib
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tardis.cli.main import main
+from tardis.config import Settings
+
+
+def new(*arguments):
+    return CliRunner().invoke(main, ["token", "new", *arguments])
+
+
+def token_of(result):
+    (token,) = Settings.model_validate(tomllib.loads(result.stdout)).auth.tokens
+    return token
+
+
+@given(st.text(st.characters(exclude_categories=["Cc", "Cs"]) | st.sampled_from("\"'\\#[]"), min_size=1, max_size=16))
+def test_the_block_is_valid_toml_for_any_name(name):
+    token = token_of(new(f"--name={name}", "--client=shop", f"--subscribe={name}"))
+    assert (token.name, token.subscribe) == (name, [name])
+
+
+def test_a_viewer_and_an_admin_get_no_other_rights_and_no_two_tokens_are_alike():
+    viewer, admin = token_of(new("--view")), token_of(new("--admin"))
+    assert viewer.model_dump(exclude={"hash"}, exclude_defaults=True) == {"name": "viewer", "view": True}
+    assert admin.model_dump(exclude={"hash"}, exclude_defaults=True) == {"name": "admin", "admin": True}
+    assert viewer.hash != admin.hash
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "no rights"),
+        (["--publish", "t"], "--client ID"),
+        (["--name", "a*", "--publish", "t"], "--client ID"),
+        (["--admin", "--client", "shop"], "may do everything"),
+        (["--view", "--name", "a\nadmin = true"], "U+000A"),
+        (["--client", "a/b", "--publish", "t"], "must not contain '/'"),
+    ],
+)
+def test_a_token_that_would_not_be_what_was_meant_is_not_made(arguments, cause):
+    result = new(*arguments)
+    (line,) = result.stderr.splitlines()
+    assert (result.exit_code, result.stdout) == (1, "") and cause in line
