@@ -38,7 +38,14 @@ def test_curl_publishes_whichever_way_it_is_told_to_send(router):
 @needs_curl
 def test_the_documented_commands_publish_pull_and_ack(router):
     script = re.search(r"```sh\n(.*?)```", HTTP_PAGE.read_text(), re.DOTALL)[1].replace(":8000", f":{router.port}")
-    subprocess.run(["sh", "-ec", script], env=environment(no_proxy="*"), check=True, capture_output=True, timeout=60)
+    subprocess.run(
+        ["sh", "-ec", script],
+        cwd=router.folder,
+        env=environment(no_proxy="*"),
+        check=True,
+        capture_output=True,
+        timeout=60,
+    )
     assert router.counts("billing")["acked"] == 1
 
 
