@@ -71,7 +71,9 @@ export function showDialog(element) {
 function content(asked) {
   const { title, step, progress, error } = asked;
   const underWay = progress && step.verb && !step.fields;
-  const go = { class: step.danger ? "destroy" : "primary", key: step.verb, "aria-disabled": progress && "true" };
+  // The second half of a double click must not confirm a step that the first half brought up.
+  const onclick = (event) => event.detail > 1 && event.preventDefault();
+  const go = { class: step.danger ? "destroy" : "primary", key: step.verb, "aria-disabled": progress && "true", onclick };
   return form(
     "asking",
     (values) => run(asked, values),

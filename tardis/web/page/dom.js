@@ -81,7 +81,7 @@ function patchElement(element, { props, children }, user) {
   for (const name of Object.keys({ ...before, ...props })) {
     const value = props[name];
     if (value === before[name] || name === "key") continue;
-    if (name.startsWith("on")) element[name] = value ?? null;
+    if (name.startsWith("on")) element[name] = value ? (event) => void value(event) : null; // A false result would cancel it.
     else if (name === "value" && element.matches("input, select, textarea")) element.value = value ?? "";
     else if (value == null || value === false) element.removeAttribute(name);
     else element.setAttribute(name, value === true ? "" : value);

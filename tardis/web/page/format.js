@@ -10,8 +10,8 @@ export const count = (number) => whole.format(number);
 export const short = (number) => brief.format(number);
 export const some = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
-/** The router's messages are lower-case clauses. */
-export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1) + (text.endsWith(".") ? "" : ".");
+/** The router's messages are lower-case clauses. One that begins with the name of a file or field keeps its case. */
+export const sentence = (text) => text.replace(/^[a-z](?=[a-z]* )/, (first) => first.toUpperCase()).replace(/\.?$/, ".");
 
 /** A traceback names its cause last. */
 export const lastLine = (text) => text.trimEnd().split("\n").at(-1);

@@ -2,19 +2,22 @@
 
 import { h } from "./dom.js";
 import { fromField, toField } from "./format.js";
+import { redraw } from "./frames.js";
 import { icon } from "./icons.js";
+import { keep, refresh } from "./resources.js";
 import { adjust, link, route } from "./routes.js";
 
+const ON_A_PHONE = 2;
 const PLAIN = { autocomplete: "off", autocapitalize: "off", spellcheck: "false" };
 
-/** `options` (value to label) makes it a select, and `rows` a text area. Times go in and come out as UTC stamps. */
+/** `options` (pairs of value and label) makes it a select, and `rows` a text area. Times go in and come out as UTC stamps. */
 export function field({ label, hint, options, ...props }) {
   let control;
-  if (options) control = h("select", props, Object.entries(options).map(([value, text]) => h("option", { value }, text)));
+  if (options) control = h("select", props, options.map(([value, text]) => h("option", { value }, text)));
   else if (props.rows) control = h("textarea", { ...PLAIN, ...props });
   else if (props.type === "datetime-local") control = h("input", { ...props, step: 1, max: "9000-01-01T00:00", value: toField(props.value) });
   else control = h("input", { ...PLAIN, ...props });
-  return h("div.field", { class: props.type }, h("label", h("span", label), control), hint && h("small", hint));
+  return h("div.field", { class: props.type === "datetime-local" && "when" }, h("label", h("span", label), control), hint && h("small", hint));
 }
 
 /** `onSubmit` gets the fields that are filled in. */
@@ -33,18 +36,31 @@ export function chosen(fields) {
   return Object.fromEntries(fields.filter(({ name }) => query[name]).map(({ name }) => [name, query[name]]));
 }
 
-export function filters(fields, verb, onApplied) {
-  const { parts } = route();
+/** A phone shows the first fields only, until the others are asked for or in use. */
+export function filters(fields, verb) {
+  const { parts, query } = route();
   const values = chosen(fields);
-  const apply = (given) => {
-    location.hash = link(parts, given);
-    onApplied?.();
+  const state = keep("filters", { unfolded: false });
+  const folded = !state.unfolded && fields.length > ON_A_PHONE && !fields.slice(ON_A_PHONE).some(({ name }) => query[name]);
+  const unfold = () => {
+    state.unfolded = true;
+    redraw();
   };
+  const apply = (given) => {
+    if (link(parts, given) === location.hash) refresh();
+    else location.hash = link(parts, given);
+  };
+  const clear = { href: link(parts), onclick: (event) => event.target.closest("form").reset() };
   return form(
-    "filters",
+    folded ? "filters folded" : "filters",
     apply,
     fields.map((spec) => field({ ...spec, value: values[spec.name] })),
-    h("div.buttons", h("button.button", verb), Object.keys(values).length > 0 && h("a.button.plain", { href: link(parts) }, "Clear")),
+    h(
+      "div.buttons",
+      h("button.button", verb),
+      Object.keys(values).length > 0 && h("a.button.plain", clear, "Clear"),
+      folded && h("button.button.plain.unfold", { type: "button", onclick: unfold }, "More filters"),
+    ),
   );
 }
 

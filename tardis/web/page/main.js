@@ -29,6 +29,7 @@ const SECTIONS = [
 
 const root = document.getElementById("console");
 let drawnPath = null;
+let wasBarred = false;
 
 function draw() {
   const { path, parts } = route();
@@ -46,6 +47,8 @@ function draw() {
     scrollTo(0, 0);
     focusView();
   }
+  if (barred && !wasBarred) root.querySelector("input").focus();
+  wasBarred = barred;
   drawnPath = path;
 }
 

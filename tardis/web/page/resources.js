@@ -48,14 +48,14 @@ function start(resource) {
 
 document.addEventListener("visibilitychange", () => held.forEach(start));
 
-/** `{data, error}` of a GET, repeated `every` so many ms if that is given. Old data stays while the router is away. */
+/** `{data, error}` of a GET, repeated after `every(data)` ms if that is given. Old data stays while the router is away. */
 export function load(path, query, { every, read = get } = {}) {
   return keep(`load ${path} ${JSON.stringify(query)}`, {}, (state, signal) =>
     repeat(state, signal, async () => {
       const began = performance.now();
       const data = await read(path, query, signal);
-      Object.assign(state, { earlier: state.data, data, error: null });
-      return every && Math.max(every, REST * (performance.now() - began));
+      Object.assign(state, { data, error: null });
+      return every && Math.max(every(data), REST * (performance.now() - began));
     }),
   );
 }

@@ -36,7 +36,7 @@ export function client(status, id, tab) {
     ),
     counts(found),
     h("nav.tabs", { "aria-label": "Parts of this client id" }, tabLink(null, "Summary"), tabLink("pending", "Pending", found.pending), tabLink("dead", "Dead letters", found.dead)),
-    list ? held(found, list) : loaded(load(clientPath(id), {}, { every: 1000 }), summary),
+    list ? held(found, list) : loaded(load(clientPath(id), {}, { every: () => 1000 }), summary),
   ];
 }
 
@@ -80,7 +80,7 @@ function blockedKeys({ id, blocked_keys }) {
 
 function subscriptions({ id, subscriptions, undeclared, paused, max_attempts }) {
   const about = (pattern) => [
-    h("div.chips", h("span.name.strong", pattern), paused.includes(pattern) && badge("info", "Paused")),
+    h("div.chips", h("span.name.strong", pattern), (paused.includes(pattern) || paused.includes("*")) && badge("info", "Paused")),
     h("small", max_attempts[pattern] ? `Dead after ${some(max_attempts[pattern], "attempt")}` : "Retries until acked"),
     undeclared.includes(pattern) && h("small.toned.warn", `${UNDECLARED}.`),
   ];

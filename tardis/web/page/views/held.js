@@ -12,17 +12,18 @@ import { errorLine, eventCell, keyCell, payloadCell, PREVIEW, stateBadge, STATES
 
 const PAGE = 50;
 const PENDING_STATES = ["waiting", "in_flight", "backing_off", "blocked", "delayed", "paused", "catching_up"];
+const AGES = [["", "Any age"], [60, "A minute"], [600, "10 minutes"], [3600, "An hour"], [86400, "A day"]];
 const FIELDS = [
   { name: "type", label: "Type", placeholder: "invoice.*" },
   { name: "key", label: "Key" },
   { name: "id", label: "Event id" },
   { name: "seq", label: "Seq", type: "number", min: 1 },
-  { name: "older_than", label: "Older than", options: { "": "Any age", 60: "A minute", 600: "10 minutes", 3600: "An hour", 86400: "A day" } },
+  { name: "older_than", label: "Older than", options: AGES },
 ];
 const STATE_FIELD = {
   name: "state",
   label: "State",
-  options: { "": "Any state", failing: "Has failed", ...Object.fromEntries(PENDING_STATES.map((state) => [state, STATES[state][1]])) },
+  options: [["", "Any state"], ["failing", "Has failed"], ...PENDING_STATES.map((state) => [state, STATES[state][1]])],
 };
 
 export function held(client, list) {
@@ -30,7 +31,7 @@ export function held(client, list) {
   const { state, ...rest } = chosen(fields);
   const filter = { ...rest, ...(state === "failing" ? { failing: true } : state && { state }) };
   const { cursor } = route().query;
-  const page = load(clientPath(client.id, list), { ...filter, cursor, limit: PAGE, preview: PREVIEW }, { every: 2000, read: readPage });
+  const page = load(clientPath(client.id, list), { ...filter, cursor, limit: PAGE, preview: PREVIEW }, { every: () => 2000, read: readPage });
   const noun = list === "dead" ? "dead letter" : "pending event";
   const isNarrowed = Object.keys(filter).length > 0 || cursor;
   return card(

@@ -27,7 +27,7 @@ export function login(error) {
       h("h1", "Sign in"),
       h("p", "This router needs a token. It is kept in this tab until you sign out or close it."),
       (token() || error.status === 403) && notice("bad", sentence(error.message) + wayOut),
-      field({ name: "secret", label: "Token", type: "password", required: true, autofocus: true, pattern: TOKEN_FORM, title: "A token has no spaces or accents." }),
+      field({ name: "secret", label: "Token", type: "password", required: true, pattern: TOKEN_FORM, title: "A token has no spaces or accents." }),
       h("button.button.primary", "Sign in"),
       h("small", "Use the admin token, or make one with ", h("code", "tardis token new"), "."),
     ),

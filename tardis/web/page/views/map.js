@@ -10,7 +10,7 @@ import { clientLink, link, route } from "../routes.js";
 import { layOut } from "./map-layout.js";
 
 export function map(status) {
-  const traffic = load("v1/status/traffic", {}, { every: 2000 });
+  const traffic = load("v1/status/traffic", {}, { every: () => 2000 });
   const { q, client, type } = route().query;
   const chosen = client || type;
   const ways = chosen && [

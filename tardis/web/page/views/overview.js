@@ -31,7 +31,7 @@ export function overview(status) {
 
 function activity(status) {
   const { totals, disk, oldest_pending_at: oldest } = status;
-  const samples = load("v1/status/history", {}, { every: 2000 }).data?.samples ?? [];
+  const samples = load("v1/status/history", {}, { every: () => 2000 }).data?.samples ?? [];
   const rate = (name) => (samples.length ? [short(samples.at(-1)[name]), h("span.unit", "/s")] : "–");
   const slowest = oldest && status.clients.find((client) => client.oldest_pending_at === oldest);
   const withDead = status.clients.filter((client) => client.dead);

@@ -3,7 +3,7 @@
 import { clock, some } from "../format.js";
 import { chosen, filters } from "../forms.js";
 import { card, empty, heading, loaded, pager } from "../parts.js";
-import { load, readPage, refresh } from "../resources.js";
+import { load, readPage } from "../resources.js";
 import { linkHere, route } from "../routes.js";
 import { eventTable, PREVIEW, recipients } from "./event-parts.js";
 
@@ -29,7 +29,7 @@ export function search({ disk }) {
     card(
       null,
       {},
-      filters(FIELDS, "Search", refresh),
+      filters(FIELDS, "Search"),
       loaded(page, ({ events, next }) => [
         events.length ? eventTable(events, SENT_TO) : nothing,
         (events.length > 0 || cursor) && pager(`${some(events.length, "event")} shown, newest first`, ["Newest", cursor && linkHere({ cursor: null })], ["Older", next !== null && linkHere({ cursor: next })]),

@@ -9,7 +9,7 @@ import { keep, load } from "../resources.js";
 import { clientLink, link, linkHere, route } from "../routes.js";
 import { keyCell, stateBadge, STATES, waitingFor } from "./event-parts.js";
 
-/** A longer payload is fetched on request: the trace is read again every second. */
+/** A longer payload is fetched on request: an unfinished event's trace is read again every second. */
 const PREVIEW = 20_000;
 const DELIVERIES_SHOWN = 20;
 const FINISHED = ["acked", "discarded", "finished"];
@@ -38,7 +38,8 @@ const ACTIONS = {
 export function trace(id) {
   const { seq, payload } = route().query;
   const exact = payload === "exact";
-  const found = load(`v1/events/${encodeURIComponent(id)}`, { seq, preview: exact ? null : PREVIEW }, { every: 1000 });
+  const every = ({ deliveries }) => (deliveries.every(({ state }) => FINISHED.includes(state)) ? 10_000 : 1000);
+  const found = load(`v1/events/${encodeURIComponent(id)}`, { seq, preview: exact ? null : PREVIEW }, { every });
   return [
     heading(name(found.data?.type ?? id), { above: [h("a", { href: link(["events"]) }, "Events"), " / Trace"], below: found.data && name(id) }),
     loaded(found, (event) =>
