@@ -1,6 +1,7 @@
 """`tardis demo`."""
 
 import asyncio
+import logging
 import os
 import signal
 import tempfile
@@ -30,6 +31,7 @@ def demo(port: int | None) -> None:
     for name in [name for name in os.environ if name.startswith("TARDIS_")]:
         del os.environ[name]  # The shop's clients would read the token and the CA file.
     start_client_logging()
+    logging.getLogger("tardis_client").setLevel(logging.CRITICAL)  # The shop's handlers fail on purpose.
     uvloop.run(_demo(port))
 
 
@@ -66,10 +68,13 @@ def _welcome(url: str, folder: str) -> str:
         f"  data: {folder}",
         f"  page: {url}/",
         "",
-        *(f"  {client_id:8} {about}" for client_id, about in shop.ABOUT.items()),
+        *(f"  {client_id:11} {about}" for client_id, about in shop.ABOUT.items()),
         "",
         "Open the page, or try in another terminal:",
         f"  tardis status{option}",
-        f"  tardis subscribe{option} --id me 'invoice.*'",
+        f"  tardis tail{option} 'invoice.*'",
+        f"  tardis trace{option} order.placed:2",
+        f"  tardis dead list{option} --id accounts",
+        f"  tardis dead resend{option} --id accounts",
     ]
     return "\n".join(lines)

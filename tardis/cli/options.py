@@ -1,8 +1,12 @@
 """Options that several commands share."""
 
+import time
+from contextlib import suppress
+
 import click
 
-from tardis_client.protocol import DEFAULT_URL
+from tardis.core.moment import stamp
+from tardis_client.protocol import DEFAULT_URL, parse_time
 
 
 class Duration(click.ParamType[float]):
@@ -19,6 +23,25 @@ class Duration(click.ParamType[float]):
             self.fail(str(error), param, ctx)
 
 
+class Past(click.ParamType[str]):
+    """Gives a time as the router takes it."""
+
+    name = "when"
+
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        if value == "earliest":
+            return stamp(0)
+        if not str(value).isdecimal():  # As seconds, a date like 20260131 would reach back for months.
+            with suppress(click.BadParameter):
+                return stamp(max(0, time.time() - Duration().convert(value, param, ctx)))
+            with suppress(ValueError):
+                return stamp(parse_time("it", value))
+        raise click.BadParameter('give a time with its zone like 2026-01-31T09:00:00Z, an age like "2h", or "earliest"')
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
+dry_run_option = click.option("--dry-run", is_flag=True, help="Only say how many events it would affect.")
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 url_option = click.option("--url", metavar="URL", help=f"The router.  [default: TARDIS_URL, or {DEFAULT_URL}]")
 client_id_option = click.option("--id", "client_id", metavar="ID", required=True, help="The client id.")
 types_argument = click.argument("types", metavar="TYPE...", nargs=-1, required=True)

@@ -5,6 +5,7 @@ import logging
 import sys
 from datetime import UTC, datetime
 
+import click
 import orjson
 
 from tardis_client import CannotConnect
@@ -19,6 +20,14 @@ def json_line(value: object) -> str:
     """JSON lets some control characters and line breaks stand as they are. Here they too become escapes."""
     text = orjson.dumps(value).decode()
     return text if text.isprintable() else "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)
+
+
+def print_json(value: object) -> None:
+    click.echo(json_line(value).encode())
+
+
+def some(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def say(message: str) -> None:

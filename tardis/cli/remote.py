@@ -1,6 +1,7 @@
 """HTTP calls to a running router. Whatever goes wrong is a `TardisError` with a message of one line."""
 
-from collections.abc import AsyncIterator, Sequence
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 from urllib.parse import quote
@@ -15,6 +16,7 @@ from tardis_client.endpoint import Endpoint
 REACH_WITHIN = 4.0
 ANSWER_WITHIN = 35.0
 """Longer than the router waits for its disk, so that its own account of a slow write arrives first."""
+RECONNECT_EVERY = 0.5
 
 Query = Sequence[tuple[str, str]]
 
@@ -45,6 +47,25 @@ class Remote:
         timeout = aiohttp.ClientTimeout(total=None, connect=REACH_WITHIN)
         return self._open(method, ["v1", *path], timeout, query, body, accept)
 
+    async def follow(self, *path: str, query: Query | None = None) -> AsyncGenerator[Any, None]:
+        """The messages of a stream of server-sent events, for ever. Each loss of the router gives one None."""
+        limits = aiohttp.ClientTimeout(total=None, connect=REACH_WITHIN, sock_read=ANSWER_WITHIN)
+        ever_heard = False
+        while True:
+            heard = False
+            try:
+                async with self._open("GET", ["v1", *path], limits, query, None, "text/event-stream") as response:
+                    async for line in lines(response):
+                        if line.startswith(b"data:"):
+                            heard = ever_heard = True
+                            yield orjson.loads(line.removeprefix(b"data:"))
+            except TardisError as error:
+                if not ever_heard or error.code not in ("unreachable", "unavailable"):
+                    raise
+            if heard:
+                yield None
+            await asyncio.sleep(RECONNECT_EVERY)
+
     async def _call(
         self, method: str, path: list[str], within: float, query: Query | None = None, body: object = None
     ) -> Any:
@@ -68,7 +89,7 @@ class Remote:
         try:
             async with self._http.request(
                 method,
-                self.url.joinpath(*(quote(segment, safe="") for segment in path), encoded=True),
+                self.url.joinpath(*map(_quoted, path), encoded=True),
                 params=query,
                 data=None if body is None else orjson.dumps(body),
                 headers={"Accept": accept},
@@ -102,6 +123,20 @@ class Remote:
     def _not_a_router(self, status: int) -> CannotConnect:
         message = f"{self.url} is not a Tardis router (it answered {status}); check --url or TARDIS_URL"
         return CannotConnect(message, "bad_url")
+
+
+def _quoted(segment: str) -> str:
+    """Dots too, or an event whose id is ".." would be folded out of the path."""
+    return quote(segment, safe="").replace(".", "%2E")
+
+
+async def lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    """aiohttp's own lines have a limit that is smaller than one event can be."""
+    rest = b""
+    async for chunk in response.content.iter_any():
+        *whole, rest = (rest + chunk).split(b"\n")
+        for line in whole:
+            yield line
 
 
 @asynccontextmanager

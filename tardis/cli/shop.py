@@ -1,4 +1,4 @@
-"""The little shop that `tardis demo` runs."""
+"""The little shop that `tardis demo` runs. Each of its services shows one thing that the router does."""
 
 import asyncio
 import itertools
@@ -11,31 +11,64 @@ log = logging.getLogger("tardis.demo")
 
 GOODS = {"teapot": 24, "umbrella": 18, "scarf": 32, "notebook": 6}
 ABOUT = {
-    "shop": "publishes order.placed a few times a second",
+    "shop": "publishes orders, keyed by customer; nobody takes its cart.abandoned",
     "billing": "shares the orders among three nodes, and publishes invoice.paid",
-    "mailer": "fails now and then, so its events come back after a delay",
+    "mailer": "asks for a retry now and then; its review requests are delayed",
+    "warehouse": "keeps failing on one order, which blocks only that customer's key",
+    "accounts": "cannot book some invoices: dead letters, which pass if you resend them",
+    "storefront": "has two nodes, and each hears every price.changed: a broadcast",
+    "reports": "runs only every ten minutes, so a backlog waits for it",
 }
+
+FOREIGN_EVERY = 200
+UNSHELVED_EVERY = 800
+UNLUCKY = "customer-13"
+SHELVES = {item: shelf for shelf, item in enumerate(GOODS)}
+RATES = {"EUR": 1.0}
+BOOKING_ATTEMPTS = 2
+PICKING_ATTEMPTS = 7
+"""These back-offs add up to two minutes: time enough to find the blocked key and free it yourself."""
+REVIEW_AFTER = 60
+REPORT_EVERY = 600
 
 
 async def run(url: str) -> None:
     """Until cancelled."""
+    services = [*[_billing] * 3, _mailer, _warehouse, _accounts, *[_storefront] * 2]
     async with asyncio.TaskGroup() as tasks:
-        for client in [*(_billing(url) for _ in range(3)), _mailer(url)]:
-            tasks.create_task(client.run())
+        for service in services:
+            tasks.create_task(service(url).run())
+        tasks.create_task(_report_now_and_then(url))
         tasks.create_task(_take_orders(url))
 
 
 async def _take_orders(url: str) -> None:
     async with Client("shop", url=url) as shop:
         for number in itertools.count(1):
-            item, price = random.choice(list(GOODS.items()))
-            customer = f"customer-{random.randint(1, 40)}"
-            order = {"order": number, "customer": customer, "item": item, "price": price}
             try:
-                await shop.publish("order.placed", order, id=f"order.placed:{number}", key=customer)
+                await _take_order(shop, number)
             except TardisError as error:
                 log.warning("the shop lost order %d: %s", number, error)
             await asyncio.sleep(random.uniform(0.05, 0.4))
+
+
+async def _take_order(shop: Client, number: int) -> None:
+    item, price = random.choice(list(GOODS.items()))
+    customer = UNLUCKY if number % UNSHELVED_EVERY in (2, 3, 30, 90) else f"customer-{random.randint(14, 50)}"
+    order = {
+        "order": number,
+        "customer": customer,
+        "item": "sundial" if number % UNSHELVED_EVERY == 2 else item,
+        "price": price,
+        "currency": "CHF" if number % FOREIGN_EVERY == 1 else "EUR",
+    }
+    await shop.publish("order.placed", order, id=f"order.placed:{number}", key=customer)
+    if number % 10 == 1:
+        await shop.publish("review.requested", {"order": number}, id=f"review.requested:{number}", delay=REVIEW_AFTER)
+    if number % 15 == 4:
+        await shop.publish("cart.abandoned", {"customer": customer, "item": item})
+    if number % 20 == 5:
+        await shop.publish("price.changed", {"item": item, "price": price})
 
 
 def _billing(url: str) -> Client:
@@ -45,7 +78,7 @@ def _billing(url: str) -> Client:
     async def charge(event: Event) -> None:
         order = event.json()
         await asyncio.sleep(random.uniform(0.2, 0.8))
-        invoice = {"order": order["order"], "amount": order["price"]}
+        invoice = {"order": order["order"], "amount": order["price"], "currency": order["currency"]}
         await billing.publish("invoice.paid", invoice, id=f"invoice.paid:{order['order']}", key=event.key)
 
     return billing
@@ -54,10 +87,61 @@ def _billing(url: str) -> Client:
 def _mailer(url: str) -> Client:
     mailer = Client("mailer", url=url)
 
-    @mailer.on("invoice.*")
-    async def send_receipt(event: Event) -> None:
+    @mailer.on("invoice.*", "review.requested")
+    async def send_mail(event: Event) -> None:
         await asyncio.sleep(random.uniform(0.05, 0.2))
-        if random.random() < 0.3:
-            raise Retry("the mail server is busy")
+        if event.attempt == 1 and event.seq % 4 == 0:
+            raise Retry("the mail server is busy", after=2)
 
     return mailer
+
+
+def _warehouse(url: str) -> Client:
+    warehouse = Client("warehouse", url=url)
+
+    @warehouse.on("order.placed")
+    async def pick(event: Event) -> None:
+        item = event.json()["item"]
+        await asyncio.sleep(random.uniform(0.05, 0.3))
+        if item not in SHELVES and event.attempt <= PICKING_ATTEMPTS:
+            raise LookupError(f"no shelf holds a {item}")
+
+    return warehouse
+
+
+def _accounts(url: str) -> Client:
+    accounts = Client("accounts", url=url)
+
+    @accounts.on("invoice.paid", max_attempts=BOOKING_ATTEMPTS)
+    async def book(event: Event) -> None:
+        # Attempts go on counting after a resend, which here stands for someone having added the missing rate.
+        rates = RATES if event.attempt <= BOOKING_ATTEMPTS else RATES | {"CHF": 1.05}
+        invoice = event.json()
+        log.debug("booked %.2f EUR", invoice["amount"] * rates[invoice["currency"]])
+
+    return accounts
+
+
+def _storefront(url: str) -> Client:
+    storefront, prices = Client("storefront", url=url), dict(GOODS)
+
+    @storefront.on("price.changed", broadcast=True)
+    async def refresh(event: Event) -> None:
+        change = event.json()
+        prices[change["item"]] = change["price"]
+        await storefront.publish("page.refreshed", {"item": change["item"], "because": event.id})
+
+    return storefront
+
+
+async def _report_now_and_then(url: str) -> None:
+    async def count(event: Event) -> None:
+        log.debug("counted %s", event.id)
+
+    for stay in itertools.chain([0], itertools.repeat(5)):  # The first run only subscribes.
+        reports = Client("reports", url=url)
+        reports.on("invoice.paid", "page.refreshed")(count)
+        async with reports:
+            await reports.ready()
+            await asyncio.sleep(stay)
+        await asyncio.sleep(REPORT_EVERY)

@@ -4,9 +4,10 @@ import asyncio
 import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 
+LOOK_EVERY = 0.1
 ECHO = 0.05
 """A signal this soon after the first is the same request: `timeout` signals the process and then its group."""
 
@@ -30,3 +31,15 @@ def stop_on_signal(stop: Callable[[], object], *also: signal.Signals) -> None:
 
     for number in (signal.SIGTERM, signal.SIGINT, *also):
         signal.signal(number, on_signal)
+
+
+async def until_stopped(work: Coroutine[None, None, None], unwanted: Callable[[], bool]) -> None:
+    """Run work that has nothing to finish. A signal, or its becoming unwanted, is a normal end."""
+    task = asyncio.create_task(work)
+    stop_on_signal(task.cancel)
+    while not task.done():
+        if unwanted():
+            task.cancel()
+        await asyncio.wait([task], timeout=LOOK_EVERY)
+    with suppress(asyncio.CancelledError, BrokenPipeError):
+        await task

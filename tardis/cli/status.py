@@ -2,50 +2,88 @@
 
 import asyncio
 import sys
+from collections.abc import Iterator
+from contextlib import aclosing, nullcontext
 from typing import Any
 
 import click
-from rich.console import Console
+from rich.console import Group, RenderableType
+from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
 from tardis.cli import remote
-from tardis.cli.options import url_option
-from tardis.cli.output import json_line, printable
+from tardis.cli.options import json_option, url_option
+from tardis.cli.output import print_json, say
+from tardis.cli.signals import until_stopped
+from tardis.cli.stdout import Stdout
+from tardis.cli.tables import cell, moment, terminal
 
 COUNTS = ("nodes", "published", "delivered", "acked", "pending", "in_flight", "dead")
 SHOWN_SUBSCRIPTIONS = 10
-UNWRAPPED = 2000
-"""A width that no row reaches, for output to a pipe or a file."""
+URGENT = ("storage", "dead", "blocked_key")
+LOST = "Lost the router; trying again."
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print everything that the router reports, as JSON.")
+@click.option("--watch", is_flag=True, help="Keep it up to date, until Ctrl-C.")
+@json_option
 @url_option
-def status(as_json: bool, url: str | None) -> None:
-    """Show each client id with its subscriptions, nodes and counts."""
+def status(watch: bool, as_json: bool, url: str | None) -> None:
+    """Show each client id's counts, and what needs attention."""
+    if watch:
+        asyncio.run(until_stopped(_watch(url, as_json), Stdout().reader_left))
+        return
 
     async def fetch() -> Any:
         async with remote.connect(url) as router:
             return await router.get("status")
 
-    report = asyncio.run(fetch())
-    if as_json:
-        click.echo(json_line(report).encode())
-    else:
-        show(report)
+    (print_json if as_json else show)(asyncio.run(fetch()))
 
 
 def show(report: dict[str, Any]) -> None:
-    console = Console(width=None if sys.stdout.isatty() else UNWRAPPED)
-    if report["clients"]:
-        console.print(_table(report["clients"]))
-    else:
-        console.print(Text("No client ids yet. Try: tardis publish greeting hello"))
-    if not report["accepting_publishes"]:
-        console.print(_text(f"Publishes are refused: {report['refusing_because']}", "bold red"))
+    terminal().print(Group(*_parts(report)))
+
+
+async def _watch(url: str | None, as_json: bool) -> None:
+    """A terminal is redrawn in place. A pipe gets each new report after the last."""
+    console, redraws = terminal(), sys.stdout.isatty() and not as_json
+    async with remote.connect(url) as router, aclosing(router.follow("status", "stream")) as reports:
+        with Live(console=console, auto_refresh=False) if redraws else nullcontext() as live:
+            async for report in reports:
+                if live:
+                    # More rows than the screen has would take longer to lay out than the next report to come.
+                    parts = _parts(report, console.height) if report else [Text(LOST, "bold red")]
+                    live.update(Group(*parts), refresh=True)
+                elif report is None:
+                    say(LOST)
+                elif as_json:
+                    print_json(report)
+                else:
+                    console.print(Group(*_parts(report), Text()))
+
+
+def _parts(report: dict[str, Any], most: int | None = None) -> Iterator[RenderableType]:
+    """With `most`, what needs attention comes first, since the end may not fit on the screen."""
+    clients, notes = report["clients"][:most], list(_notes(report))
+    table = _table(clients) if clients else Text("No client ids yet. Try: tardis publish greeting hello")
+    gap = [Text()] if notes else []
+    yield from [*notes[: most // 2], *gap, table] if most else [table, *gap, *notes]
+
+
+def _notes(report: dict[str, Any]) -> Iterator[Text]:
+    if report["attention"]:
+        yield Text("Needs attention", "bold")
+    for item in report["attention"]:
+        subject = item.get("client") or item.get("type")
+        yield cell(
+            f"  {f'{subject}: ' if subject else ''}{item['message']}", "red" if item["kind"] in URGENT else "yellow"
+        )
+    if report["attention_more"]:
+        yield Text(f"  and {report['attention_more']:,} more", "dim")
     for repair in report["repairs"]:
-        console.print(_text(f"Repair: {repair}", "yellow"))
+        yield cell(f"Repair at {moment(repair['time'])}: {repair['message']}", "red" if repair["lost"] else "yellow")
 
 
 def _table(clients: list[dict[str, Any]]) -> Table:
@@ -55,20 +93,15 @@ def _table(clients: list[dict[str, Any]]) -> Table:
         table.add_column(name.replace("_", " "), justify="right", no_wrap=True)
     for client in clients:
         counts = [Text(f"{client[name]:,}", "red" if name == "dead" and client[name] else "") for name in COUNTS]
-        table.add_row(Text("\n").join([_text(client["id"], "bold"), *_subscriptions(client)]), *counts)
+        table.add_row(Text("\n").join([cell(client["id"], "bold"), *_subscriptions(client)]), *counts)
     return table
 
 
 def _subscriptions(client: dict[str, Any]) -> list[Text]:
     lines = [
-        _text(f"  {pattern} (no node)", "yellow") if pattern in client["undeclared"] else _text(f"  {pattern}", "dim")
+        cell(f"  {pattern} (no node)", "yellow") if pattern in client["undeclared"] else cell(f"  {pattern}", "dim")
         for pattern in client["subscriptions"][:SHOWN_SUBSCRIPTIONS]
     ]
     if more := len(client["subscriptions"]) - len(lines):
         lines.append(Text(f"  and {more:,} more", "dim"))
     return lines
-
-
-def _text(text: str, style: str) -> Text:
-    """Rich reads markup and emoji codes in a `str`, but not in a `Text`."""
-    return Text(printable(text), style)

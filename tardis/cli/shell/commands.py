@@ -10,13 +10,14 @@ from typing import Any
 
 import click
 
+from tardis.cli import trace as tracing
 from tardis.cli.options import Duration, discard_option, since_option, types_argument
 from tardis.cli.output import json_line, say
 from tardis.cli.publish import event_options, nobody_subscribes, send
 from tardis.cli.shell.session import Listening, Session
 from tardis.cli.status import show
 from tardis.cli.unsubscribe import end_subscriptions
-from tardis_client.protocol import matches
+from tardis_client.protocol import check_name, matches
 
 COMMANDS = click.Group(context_settings={"help_option_names": []})
 
@@ -137,7 +138,18 @@ async def status(session: Session, client_ids: tuple[str, ...]) -> None:
     known = {client["id"]: client for client in report["clients"]}
     if unknown := set(client_ids) - known.keys():
         raise click.ClickException(f"the router knows no client id {min(unknown)!r}")
-    show(report | {"clients": [known[client_id] for client_id in client_ids or known]})
+    if client_ids:
+        items = [item for item in report["attention"] if item.get("client") in client_ids or item["kind"] == "storage"]
+        report |= {"clients": [known[name] for name in client_ids], "attention": items, "attention_more": 0}
+    show(report)
+
+
+@COMMANDS.command("trace")
+@click.argument("event_id", metavar="EVENT_ID")
+async def trace(session: Session, event_id: str) -> None:
+    """Show what happened to an event."""
+    await session.router.reach()
+    tracing.show(await tracing.fetch(session.router, check_name("event id", event_id)))
 
 
 @COMMANDS.command("wait")

@@ -1,0 +1,115 @@
+"""`tardis replay`, `pause`, `resume` and `remove`: what an operator does to a client id as a whole."""
+
+import asyncio
+from typing import Any
+
+import click
+
+from tardis.cli import jobs, remote
+from tardis.cli.options import Past, client_id_option, dry_run_option, json_option, url_option, yes_option
+from tardis.cli.output import print_json, printable, say, some
+from tardis_client.protocol import check_client_id, check_pattern
+
+any_types = click.argument("types", metavar="[TYPE]...", nargs=-1)
+
+
+@click.command()
+@client_id_option
+@any_types
+@click.option("--since", type=Past(), required=True, help='A time with its zone, an age like "2h", or "earliest".')
+@click.option("--until", type=Past(), help="The same.  [default: now]")
+@dry_run_option
+@json_option
+@url_option
+def replay(
+    client_id: str, types: tuple[str, ...], since: str, until: str | None, dry_run: bool, as_json: bool, url: str | None
+) -> None:
+    """Give a client id past events again.
+
+    It gets the retained events that it subscribes to, or only those of the TYPEs. No other id gets them.
+    The router goes on with a replay if this command is interrupted.
+    """
+    body = {"types": _patterns(types), "since": since, "until": until, "dry_run": dry_run}
+    result = jobs.run(url, _path(client_id, "replay"), body, "Counting" if dry_run else "Replaying")
+    words = f"{'Would replay' if dry_run else 'Replayed'} {some(result['count'], 'event')} to {client_id!r}."
+    _report(result, words, as_json)
+    if result["history_from"]:
+        say(f"History reaches back only to {result['history_from']}.")
+
+
+@click.command()
+@client_id_option
+@any_types
+@json_option
+@url_option
+def pause(client_id: str, types: tuple[str, ...], as_json: bool, url: str | None) -> None:
+    """Stop delivering to a client id, or only some types.
+
+    Its events go on collecting, and those in flight finish.
+    """
+    _change_pause("pause", client_id, types, as_json, url)
+
+
+@click.command()
+@client_id_option
+@any_types
+@json_option
+@url_option
+def resume(client_id: str, types: tuple[str, ...], as_json: bool, url: str | None) -> None:
+    """End a client id's pauses, or those of some types."""
+    _change_pause("resume", client_id, types, as_json, url)
+
+
+def _change_pause(change: str, client_id: str, types: tuple[str, ...], as_json: bool, url: str | None) -> None:
+    path, body = _path(client_id, change), {"types": _patterns(types)}
+
+    async def ask() -> Any:
+        async with remote.connect(url) as router:
+            return await router.post(*path, body=body)
+
+    result = asyncio.run(ask())
+    paused = result["paused"]
+    state = "not paused" if not paused else "paused" if "*" in paused else f"paused for {', '.join(map(repr, paused))}"
+    _report(result, f"{client_id!r} is {state}.", as_json)
+
+
+@click.command()
+@client_id_option
+@dry_run_option
+@yes_option
+@json_option
+@url_option
+def remove(client_id: str, dry_run: bool, yes: bool, as_json: bool, url: str | None) -> None:
+    """Remove a client id, with its subscriptions and events.
+
+    It says how many events that discards, and asks. Stop the id's nodes first.
+    """
+    path = _path(client_id, "remove")
+    if dry_run or not yes:
+        result = jobs.run(url, path, {"dry_run": True}, "Counting")
+    if not dry_run:
+        if not yes:
+            jobs.confirm(f"remove {client_id!r} and discard {_held(result)}")
+        # Someone who was told that nothing is lost has not agreed to lose what arrived since.
+        result = jobs.run(url, path, {"discard": yes or result["count"] > 0}, "Discarding")
+    words = f"Would remove {client_id!r} and discard" if dry_run else f"Removed {client_id!r} and discarded"
+    _report(result, f"{words} {_held(result)}.", as_json)
+
+
+def _held(result: dict[str, Any]) -> str:
+    return f"{some(result['pending'], 'pending event')} and {some(result['dead'], 'dead letter')}"
+
+
+def _path(client_id: str, action: str) -> tuple[str, ...]:
+    return "clients", check_client_id(client_id), action
+
+
+def _patterns(types: tuple[str, ...]) -> list[str]:
+    return list(map(check_pattern, types)) or ["*"]
+
+
+def _report(result: dict[str, Any], words: str, as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        click.echo(printable(words))
