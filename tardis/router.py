@@ -11,6 +11,7 @@ from tardis.catch_up import CatchUps
 from tardis.cleanup import Cleanup
 from tardis.config import Settings
 from tardis.core import snapshot, subscriptions
+from tardis.core.actions import act_on
 from tardis.core.client import ClientId
 from tardis.core.delivery import Delivery
 from tardis.core.intake import Intake, Permit, Receipt, Room
@@ -29,6 +30,7 @@ from tardis.store.interface import Store
 from tardis.upkeep import Upkeep
 
 TICK = 0.05
+DISCARD_AT_ONCE = 5000
 STUCK_AFTER = 5.0
 """A write that has taken this long makes the router unhealthy."""
 
@@ -193,8 +195,22 @@ class Router:
         self.delivery.disconnect(link.taker, self.clock.now(), goodbye=goodbye)
         return self.log.after(Until.SYNCED_AT_LAST, None)
 
-    def unsubscribe(self, client_id: str, patterns: Collection[str], *, discard: bool) -> asyncio.Future[int]:
-        now = self._now()
+    async def unsubscribe(self, client_id: str, patterns: Collection[str], *, discard: bool) -> int:
+        """Returns how many events were discarded. A mass of them goes in slices, before the last step."""
+        client, discarded = self._leaving(client_id, patterns), 0
+        stranded = subscriptions.stranded_by(client, patterns) if discard else []
+        subscribed = set(client.subscriptions)
+        while len(stranded) > DISCARD_AT_ONCE and client.subscriptions.keys() == subscribed:
+            seqs = [seq for seq in stranded[-DISCARD_AT_ONCE:] if seq in client.backlog]
+            del stranded[-DISCARD_AT_ONCE:]
+            act_on(self.ledger, "discard", client, seqs, self._now())
+            discarded += await self.log.after(Until.SYNCED, len(seqs))
+            client = self._leaving(client_id, patterns)
+        discarded += subscriptions.unsubscribe(self.ledger, client, patterns, self._now(), discard=discard)
+        return await self.log.after(Until.SYNCED, discarded)
+
+    def _leaving(self, client_id: str, patterns: Collection[str]) -> ClientId:
+        self.require_serving()
         client = self.ledger.known_client(client_id)
         for node in self.delivery.nodes(client):
             if declared := node.patterns.intersection(patterns):
@@ -204,8 +220,7 @@ class Router:
                     f"node {node.name!r} of {client_id!r} still declares {min(declared)!r}; "
                     f"try again once it {quiet if node.pulls else 'has stopped'}",
                 )
-        discarded = subscriptions.unsubscribe(self.ledger, client, patterns, now, discard=discard)
-        return self.log.after(Until.SYNCED, discarded)
+        return client
 
     # Delivering
 

@@ -1,7 +1,7 @@
 """One client id's unfinished events, and the state that each is in."""
 
 from collections.abc import Callable
-from itertools import takewhile
+from itertools import filterfalse, islice, takewhile
 from typing import Any, NamedTuple
 
 from tardis.core.attempts import Attempts
@@ -44,6 +44,7 @@ class Backlog:
         self.held: dict[int, None] = {}
         self.holding = False
         self.attempts: dict[int, bytes] = {}
+        self.blocking: dict[int, None] = {}  # those that have failed and hold up others of their key
         self.leases: dict[int, Lease] = {}  # in order of deadline
         self.leased_to: dict[str, dict[int, int]] = {}  # node -> seq -> size
         self.ready = ReadyQueue(self._lane_if_ready)
@@ -56,6 +57,15 @@ class Backlog:
 
     def attempts_at(self, seq: int) -> Attempts:
         return Attempts.unpack(self.attempts.get(seq))
+
+    def oldest_due(self) -> int | None:
+        """The first pending event that is not delayed. It is sought from the end that avoids most of those."""
+        delayed = self.delayed.due
+        due = len(self.pending) - len(delayed)
+        if due > len(delayed):
+            return next(filterfalse(delayed.__contains__, self.pending))
+        found = list(islice(filterfalse(delayed.__contains__, reversed(self.pending)), due))
+        return found[-1] if found else None
 
     def add(self, seq: int, event_type: str, key: str | None, due: float | None, *, live: bool) -> None:
         """Make an event pending. The caller counts it as a holder."""
@@ -89,6 +99,18 @@ class Backlog:
         key = self.keys.get(seq)
         if key is None or self.lines.join(seq, key):
             self.ready.fresh.append(seq)
+        if key is not None and self.attempts:
+            self._review_blocking(self.lines.ahead.get(seq, seq))
+
+    def note_failure(self, seq: int, attempts: Attempts) -> None:
+        self.attempts[seq] = attempts.pack()
+        self._review_blocking(seq)
+
+    def _review_blocking(self, seq: int) -> None:
+        if seq in self.attempts and seq in self.pending and self.lines.holds_up(seq):
+            self.blocking[seq] = None
+        else:
+            self.blocking.pop(seq, None)
 
     def lease(self, seqs: list[int], lease: Lease) -> None:
         # Only when the journal is read back can these still be leased or backing off.
@@ -166,11 +188,21 @@ class Backlog:
             self.held.pop(seq, None)
         if seq in self.keys and seq not in self.leases:
             self._leave_line(seq)
+        if self.blocking:
+            self.blocking.pop(seq, None)
+        if not self.pending:  # Only nodes drain these queues, and an id may have none.
+            self.ready.clear()
+            self.suspects.clear()
 
     def _leave_line(self, seq: int) -> None:
         key = self.keys.get(seq) if seq in self.dead else self.keys.pop(seq, None)
-        if key is not None and (first := self.lines.leave(seq, key)) is not None:
+        if key is None:
+            return
+        ahead, first = self.lines.ahead.get(seq), self.lines.leave(seq, key)
+        if first is not None:
             self.ready.fresh.append(first)
+        if self.attempts and (neighbour := first or ahead):
+            self._review_blocking(neighbour)
 
     def _drop_lease(self, seq: int) -> Lease:
         lease = self.leases.pop(seq)

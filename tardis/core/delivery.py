@@ -15,8 +15,8 @@ from tardis.core.nodes import Node, Outlet, Taker
 from tardis.core.sharing import Sharing
 from tardis.errors import Refusal
 
-AT_ONCE = 5000
-"""Timers that fire for one id in one step, so that a mass of them does not stall the router."""
+AT_ONCE = 2000
+"""Timers that fire, or leases that run out, for one id in one step, so that a mass of them stalls nothing."""
 WALL_CHECK = 1.0
 """The wall clock can jump, so a wait for a scheduled time is never longer than this."""
 MAX_NODES = 10_000
@@ -187,9 +187,9 @@ class Delivery:
         return node.heard.steady + self._policy.node_timeout if node.back_by is None else node.back_by
 
     def _expire_leases(self, client: ClientId, crew: Crew, now: Moment) -> None:
-        expired = []
+        expired: list[tuple[int, Node]] = []
         for seq, lease in client.backlog.leases.items():
-            if lease.deadline > now.steady:
+            if lease.deadline > now.steady or len(expired) == AT_ONCE:
                 break
             expired.append((seq, crew.nodes[lease.node]))
         for seq, node in expired:

@@ -24,6 +24,10 @@ class KeyLines:
             self.behind[last] = seq
         return last is None
 
+    def holds_up(self, seq: int) -> bool:
+        """Whether it is the first in a line of several."""
+        return seq in self.behind and seq not in self.ahead
+
     def leave(self, seq: int, key: str) -> int | None:
         """Step out, if in line. Returns the event that this brings to the front, if any."""
         ahead, behind = self.ahead.pop(seq, None), self.behind.pop(seq, None)

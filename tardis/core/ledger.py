@@ -242,14 +242,14 @@ class Ledger:
         backlog.end_lease(seq)
         if seq not in backlog.pending:
             return
-        attempts = backlog.attempts_at(seq).with_note(record["grant"], place)
-        backlog.attempts[seq] = attempts._replace(
+        attempts = backlog.attempts_at(seq)._replace(
             made=record["attempt"],
             failures=record["failures"],
             losses=record["losses"],
             ended=unstamp(record["time"]),
             wait=record["wait"],
-        ).pack()
+        )
+        backlog.note_failure(seq, attempts.with_note(record["grant"], place))
         client.counts.failed += 1
         if record["dead"]:
             backlog.bury(seq)

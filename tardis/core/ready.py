@@ -3,6 +3,7 @@
 import heapq
 from collections import deque
 from collections.abc import Callable
+from itertools import chain
 
 Lane = frozenset[str]
 """Those of a client id's patterns, subscribed or paused, that an event matches. A lane suits the same nodes."""
@@ -32,8 +33,9 @@ class ReadyQueue:
 
     def pop(self, most: int, suits: Callable[[Lane], bool]) -> list[int]:
         taken: dict[int, None] = {}
-        if self._aside:
-            self._pop_aside(taken, most, suits)
+        if self._aside and not self._pop_aside(taken, most, suits):
+            self.cut_short = True
+            return list(taken)
         fresh, retries, lane_of = self.fresh, self.retries, self._lane_of
         skips = 0
         while len(taken) < most and (fresh or retries):
@@ -54,12 +56,19 @@ class ReadyQueue:
     def put_back(self, seqs: list[int]) -> None:
         self.fresh.extendleft(reversed(seqs))
 
-    def forget_lanes(self) -> None:
-        """Call when the client id's patterns change, since lanes are made of them."""
-        self.put_back(sorted(seq for lane in self._aside.values() for seq in lane))
+    def clear(self) -> None:
+        self.fresh.clear()
+        self.retries.clear()
         self._aside.clear()
 
-    def _pop_aside(self, taken: dict[int, None], most: int, suits: Callable[[Lane], bool]) -> None:
+    def forget_lanes(self) -> None:
+        """Call when the client id's patterns change, since lanes are made of them."""
+        self.put_back(sorted(chain.from_iterable(self._aside.values())))
+        self._aside.clear()
+
+    def _pop_aside(self, taken: dict[int, None], most: int, suits: Callable[[Lane], bool]) -> bool:
+        """Returns False if it gave up early."""
+        skips = 0
         lanes = [lane for lane in self._aside if suits(lane)]
         heads = sorted((self._aside[lane][0], index) for index, lane in enumerate(lanes))
         while heads and len(taken) < most:
@@ -72,3 +81,6 @@ class ReadyQueue:
                 del self._aside[lanes[index]]
             if self._lane_of(seq) is not None:
                 taken[seq] = None
+            elif (skips := skips + 1) == SKIPS_AT_ONCE:
+                return False
+        return True

@@ -1,5 +1,7 @@
 """From an event's type to the client ids that subscribed to it."""
 
+from collections import Counter
+
 from tardis_client.protocol import matches
 
 CACHED_TYPES = 50_000
@@ -11,7 +13,7 @@ class Patterns:
     def __init__(self) -> None:
         self._exact: set[str] = set()
         self._by_prefix: dict[str, list[str]] = {}
-        self._lengths: set[int] = set()
+        self._lengths: Counter[int] = Counter()
 
     def add(self, pattern: str) -> None:
         prefix, star, _ = pattern.partition("*")
@@ -19,7 +21,17 @@ class Patterns:
             self._exact.add(pattern)
         elif pattern not in self._by_prefix.setdefault(prefix, []):
             self._by_prefix[prefix].append(pattern)
-            self._lengths.add(len(prefix))
+            self._lengths[len(prefix)] += 1
+
+    def remove(self, pattern: str) -> None:
+        prefix, star, _ = pattern.partition("*")
+        if not star:
+            self._exact.remove(pattern)
+            return
+        self._by_prefix[prefix].remove(pattern)
+        if not self._by_prefix[prefix]:
+            del self._by_prefix[prefix]
+        self._lengths -= Counter([len(prefix)])
 
     def sharing_prefix(self, pattern: str) -> list[str]:
         return self._by_prefix.get(pattern.partition("*")[0], [])
@@ -50,9 +62,7 @@ class Routes:
         self._cache.clear()
         if not self._subscribers[pattern]:
             del self._subscribers[pattern]
-            self.patterns = Patterns()
-            for remaining in self._subscribers:
-                self.patterns.add(remaining)
+            self.patterns.remove(pattern)
 
     def subscribers(self, event_type: str) -> list[str]:
         """Sorted, and shared between callers: do not change it."""

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
+from itertools import compress
 from typing import Literal, NamedTuple
 
 from tardis.core.actions import act_on
@@ -42,18 +43,21 @@ def subscribe(ledger: Ledger, client: ClientId, wishes: Sequence[Wish], now: Mom
         _record(ledger, client.name, changes, now)
 
 
-def unsubscribe(ledger: Ledger, client: ClientId, patterns: Collection[str], now: Moment, *, discard: bool) -> int:
-    """Returns how many events were discarded: those that no remaining subscription matches."""
+def stranded_by(client: ClientId, patterns: Collection[str]) -> list[int]:
+    """The unfinished events that no subscription would match once these had ended."""
     for pattern in patterns:
         if pattern not in client.subscriptions:
             raise Refusal("not_found", f"{client.name!r} has no subscription {pattern!r}")
-    leaving = frozenset(patterns)
-    stranded = [
-        seq
-        for events in (client.backlog.pending, client.backlog.dead)
-        for seq, event_type in events.items()
-        if client.subscriptions_for(event_type) <= leaving
-    ]
+    leaving, stranded = frozenset(patterns), list[int]()
+    for events in (client.backlog.pending, client.backlog.dead):
+        types = {t for t in set(events.values()) if client.subscriptions_for(t) <= leaving}
+        stranded += compress(events, map(types.__contains__, events.values()))
+    return stranded
+
+
+def unsubscribe(ledger: Ledger, client: ClientId, patterns: Collection[str], now: Moment, *, discard: bool) -> int:
+    """Returns how many events were discarded."""
+    stranded = stranded_by(client, patterns)
     if stranded and not discard:
         raise Refusal(
             "would_strand",
@@ -61,7 +65,7 @@ def unsubscribe(ledger: Ledger, client: ClientId, patterns: Collection[str], now
             "handle them first, or ask to discard them",
         )
     act_on(ledger, "discard", client, stranded, now)
-    ledger.record({"op": "unsubscribe", "client": client.name, "types": sorted(leaving)}, now)
+    ledger.record({"op": "unsubscribe", "client": client.name, "types": sorted(set(patterns))}, now)
     return len(stranded)
 
 

@@ -19,7 +19,8 @@ class Timers:
         if self.due.pop(seq, None) is None:
             return False
         if len(self._heap) > 2 * len(self.due) + 64:
-            self._heap = sorted((when, seq) for seq, when in self.due.items())
+            self._heap = list(zip(self.due.values(), self.due, strict=True))
+            heapq.heapify(self._heap)
         return True
 
     def next_time(self) -> float:

@@ -1,7 +1,7 @@
 """What an operator should look at."""
 
+from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
 
 from tardis.core.client import ClientId
 from tardis.operations.monitor import Monitor, due_now
@@ -10,7 +10,6 @@ from tardis.router import Router
 
 SHOWN = 20
 """Of each kind."""
-FAILING_LOOKED_AT = 20_000
 LINE_COUNTED = 10_000
 
 KINDS = ("storage", "dead", "blocked_key", "failing", "no_nodes", "undeclared", "growing", "paused", "untaken")
@@ -21,26 +20,18 @@ def attention(router: Router, monitor: Monitor) -> tuple[list[Record], int]:
     found: dict[str, list[Record]] = {kind: [] for kind in KINDS}
     if refusal := router.publish_refusal():
         found["storage"].append({"kind": "storage", "message": f"Publishes are refused: {refusal.message}."})
-    untaken: dict[str, int] = {}
+    published: Counter[str] = Counter()
     for client in router.ledger.clients.values():
         for kind, count, message in _about(router, monitor, client):
             found[kind].append({"kind": kind, "client": client.name, "count": count, "message": message})
-        for event_type, count in client.counts.types.items():
-            if not router.ledger.routes.subscribers(event_type) and not router.broadcast.is_heard(event_type):
-                untaken[event_type] = untaken.get(event_type, 0) + count
-    for event_type, count in untaken.items():
+        published.update(client.counts.types)
+    for event_type, count in published.items():
+        if router.ledger.routes.subscribers(event_type) or router.broadcast.is_heard(event_type):
+            continue
         message = f"Nobody subscribes to this type; {_some(count, 'event')} published."
         found["untaken"].append({"kind": "untaken", "type": event_type, "count": count, "message": message})
     shown = [item for items in found.values() for item in sorted(items, key=lambda i: -i.get("count", 0))[:SHOWN]]
     return shown, sum(map(len, found.values())) - len(shown)
-
-
-def blocking(client: ClientId) -> Iterator[int]:
-    """Events that have failed and hold up others of their key."""
-    backlog = client.backlog
-    behind, ahead = backlog.lines.behind, backlog.lines.ahead
-    failed = (seq for seq in backlog.attempts if seq not in backlog.dead) if behind else iter(())
-    return (seq for seq in islice(failed, FAILING_LOOKED_AT) if seq in behind and seq not in ahead)
 
 
 def count_behind(client: ClientId, seq: int) -> int:
@@ -55,9 +46,12 @@ def _about(router: Router, monitor: Monitor, client: ClientId) -> Iterator[tuple
     backlog, waiting = client.backlog, due_now(client)
     if backlog.dead:
         yield "dead", len(backlog.dead), f"{_some(len(backlog.dead), 'dead letter')} to resend or discard."
-    if blocked := list(blocking(client)):
-        more = f" and {len(blocked) - 1:,} more are" if len(blocked) > 1 else " is"
-        yield "blocked_key", len(blocked), f"The key {backlog.keys[blocked[0]]!r}{more} blocked by a failing event."
+    if blocked := len(backlog.blocking):
+        key, more = (
+            backlog.keys[next(iter(backlog.blocking))],
+            f" and {blocked - 1:,} more are" if blocked > 1 else " is",
+        )
+        yield "blocked_key", blocked, f"The key {key!r}{more} blocked by a failing event."
     if failing := len(backlog.backing_off.due):
         yield "failing", failing, f"{_some(failing, 'event')} failed and will be tried again."
     if client.paused:

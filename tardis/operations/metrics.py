@@ -1,6 +1,7 @@
 """The router's state for Prometheus."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -18,6 +19,14 @@ OTHERS = "/other"
 Measure = Callable[[ClientId], float]
 
 
+@dataclass
+class _Collected:
+    families: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.families
+
+
 class Metrics:
     def __init__(self, router: Router, monitor: Monitor) -> None:
         self._router = router
@@ -26,8 +35,9 @@ class Metrics:
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
 
-    def text(self) -> bytes:
-        return generate_latest(self._registry)
+    async def text(self) -> bytes:
+        """The values are read here, at one moment. Writing them out takes longer, so a thread does that."""
+        return await self._router.threads.history(generate_latest, _Collected(list(self._registry.collect())))
 
     def collect(self) -> Iterator[Metric]:
         router = self._router
@@ -42,6 +52,7 @@ class Metrics:
             "delayed": ("Pending events scheduled for later.", lambda c: len(c.backlog.delayed.due)),
             "backing_off": ("Pending events that wait for a retry.", lambda c: len(c.backlog.backing_off.due)),
             "dead": ("Dead letters.", lambda c: len(c.backlog.dead)),
+            "blocked_keys": ("Keys held up by a failing event.", lambda c: len(c.backlog.blocking)),
             "nodes": ("Live nodes.", lambda c: len(router.delivery.nodes(c))),
             "subscriptions": ("Lasting subscriptions.", lambda c: len(c.subscriptions)),
             "paused": ("Paused patterns.", lambda c: len(c.paused)),

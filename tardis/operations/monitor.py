@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from contextlib import suppress
-from itertools import filterfalse, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 from tardis.core.client import ClientId
@@ -31,7 +31,7 @@ def due_now(client: ClientId) -> int:
 
 
 class Monitor:
-    """Its work depends on the number of client ids, never on the number of events."""
+    """A look reads at most one event for each client id."""
 
     def __init__(self, router: Router) -> None:
         self.samples: deque[Record] = deque(maxlen=SAMPLES)
@@ -82,10 +82,11 @@ class Monitor:
             known, backlog = self.oldest.get(client), client.backlog
             if known and known.seq in backlog.pending:
                 oldest[client] = known
-            else:
-                changed[client] = next(filterfalse(backlog.delayed.due.__contains__, backlog.pending))
+            elif seq := backlog.oldest_due():
+                changed[client] = seq
+        now = stamp(self._router.clock.now().wall)  # A delayed event may have been sent early.
         since = {
-            event["seq"]: max(event["published_at"], event.get("due", ""), event.get("time", ""))
+            event["seq"]: min(now, max(event["published_at"], event.get("due", ""), event.get("time", "")))
             async for event in read_events(self._router, sorted(set(changed.values())))
         }
         self.oldest = oldest | {client: Oldest(seq, since[seq]) for client, seq in changed.items() if seq in since}

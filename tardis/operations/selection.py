@@ -2,8 +2,10 @@
 
 import asyncio
 from bisect import bisect_right
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
+from heapq import merge
+from itertools import islice
 from typing import NamedTuple
 
 from tardis.core.actions import State, state_of
@@ -16,6 +18,7 @@ from tardis.store import lines
 from tardis_client.protocol import matches
 
 AT_ONCE = 1000
+SORT_AT_ONCE = 50_000
 READ_AT_ONCE = 1024 * 1024
 PAGE_SIZE = 8 * 1024 * 1024
 PAGE_TIME = 2.0
@@ -33,6 +36,7 @@ class Filter:
     publisher: str | None = None
     since: str | None = None
     until: str | None = None
+    last_seq: int | None = None
     failing: bool = False
     state: State | None = None
     visible: Callable[[str], bool] = lambda _: True
@@ -46,6 +50,7 @@ class Filter:
         """The parts that memory can answer."""
         return (
             (self.key is None or client.backlog.keys.get(seq) == self.key)
+            and (self.last_seq is None or seq <= self.last_seq)
             and (not self.failing or seq in client.backlog.attempts)
             and (self.type is None or matches(self.type, event_type))
             and (self.state is None or state_of(client, seq) == self.state)
@@ -76,15 +81,26 @@ async def select(
 ) -> AsyncIterator[Step]:
     """Oldest first, among the events held at the start. Each step's events fit at the moment it is given."""
     held = client.backlog.dead if dead else client.backlog.pending
-    seqs = sorted(wanted.seqs if wanted.seqs is not None else client.backlog.attempts if wanted.failing else held)
-    for start in range(bisect_right(seqs, after), len(seqs), AT_ONCE):
+    among = wanted.seqs if wanted.seqs is not None else client.backlog.attempts if wanted.failing else held
+    total, seqs = await _in_order(list(among), after)
+    for start in range(0, total, AT_ONCE):
         await asyncio.sleep(0)
-        some = fitting = seqs[start : start + AT_ONCE]
+        some = fitting = list(islice(seqs, AT_ONCE))
         if wanted.needs_records:
             fitting = [seq for seq in some if seq in held and wanted.fits_held(client, seq, held[seq])]
             fitting = [event["seq"] async for event in read_events(router, fitting) if wanted.fits_record(event)]
         fitting = [seq for seq in fitting if seq in held and wanted.fits_held(client, seq, held[seq])]
-        yield Step(fitting, some[-1], (start + len(some)) / len(seqs))
+        yield Step(fitting, some[-1], (start + len(some)) / total)
+
+
+async def _in_order(seqs: list[int], after: int) -> tuple[int, Iterator[int]]:
+    """Those above `after`, and how many. Sorting a million at one go would hold up routing."""
+    runs = []
+    for start in range(0, len(seqs), SORT_AT_ONCE):
+        run = sorted(seqs[start : start + SORT_AT_ONCE])
+        runs.append(run[bisect_right(run, after) :])
+        await asyncio.sleep(0)
+    return sum(map(len, runs)), merge(*runs)
 
 
 async def read_events(router: Router, seqs: list[int]) -> AsyncIterator[Record]:

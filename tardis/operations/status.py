@@ -6,7 +6,7 @@ from tardis import __version__
 from tardis.core.client import ClientId
 from tardis.core.moment import stamp
 from tardis.core.nodes import Node
-from tardis.operations.attention import SHOWN, attention, blocking, count_behind
+from tardis.operations.attention import SHOWN, attention, count_behind
 from tardis.operations.monitor import Monitor
 from tardis.operations.selection import Filter, page
 from tardis.place import Record
@@ -72,7 +72,7 @@ def client_status(router: Router, monitor: Monitor, client: ClientId) -> Record:
 
 
 async def client_details(router: Router, monitor: Monitor, client: ClientId) -> Record:
-    heads = Filter(seqs=frozenset(islice(blocking(client), SHOWN)))
+    heads = Filter(seqs=frozenset(islice(client.backlog.blocking, SHOWN)))
     blockers = (await page(router, client, heads, dead=False, after=0, limit=SHOWN, preview=0))["events"]
     return client_status(router, monitor, client) | {
         "max_attempts": {pattern: subscription.max_attempts for pattern, subscription in client.subscriptions.items()},

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from tardis.core.attempts import Attempts
+from tardis.core.backlog import Lease
 from tardis.log import Until
 from tardis.operations.search import needle
 from tardis.operations.selection import attempt, public, standing
@@ -27,22 +30,26 @@ class _Story:
     omitted: int = 0
     actions: list[Record] = field(default_factory=list)
     _grant: str | None = None
-    _made: int = 0
+    made: int = 0
+
+    @property
+    def goes_on(self) -> bool:
+        """A lease can outlive a discard or a late ack, and its end belongs to the story too."""
+        return self.open or any(entry["outcome"] == "running" for entry in self.attempts.values())
 
     def given(self, record: Record) -> None:
-        self.state, self.open, self._made = "finished", True, 0
+        self.state, self.open, self.made = "finished", True, 0
         self._act(record["why"], record["time"])
 
     def tell(self, record: Record) -> None:
         match record["op"]:
             case "lease":
                 self._grant = record["grant"]
-                started = {"attempt": self._made + 1, "time": record["time"], "ended": None, "node": record["node"]}
-                self._note(record["grant"], started | {"outcome": "running", "error": None})
+                self._note(record["grant"], _running(self.made + 1, record["time"], record["node"]))
             case "release":
                 self.attempts.pop(self._grant or "", None)
             case "fail" | "fail_copy":
-                self._made = max(self._made, record["attempt"])
+                self.made = max(self.made, record["attempt"])
                 if record["op"] == "fail" or not self.omitted:
                     self._note(record["grant"], attempt(record))
             case "ack":
@@ -64,22 +71,52 @@ class _Story:
         self.actions = [*self.actions[-SHOWN_LAST:], {"action": action, "time": time}]
 
 
+class _Now(NamedTuple):
+    """What the ledger holds of the event for one client id."""
+
+    standing: Record | None = None
+    attempts: Attempts = Attempts()
+    lease: Lease | None = None
+
+    @property
+    def untouched(self) -> bool:
+        """It is still waiting for its first attempt, so a long journal need not be read to learn that."""
+        return bool(self.standing and self.standing["state"] != "dead" and not self.attempts.made and not self.lease)
+
+
+def _now(router: Router, name: str, seq: int) -> _Now:
+    client = router.ledger.clients.get(name)
+    if client is None:
+        return _Now()
+    held = standing(router, client, seq) if seq in client.backlog else None
+    return _Now(held, client.backlog.attempts_at(seq), client.backlog.leases.get(seq))
+
+
 async def trace(router: Router, event_id: str, seq: int | None = None) -> Record | None:
     """The newest event with this id, or the one with this seq among them. None if it is not retained."""
     await router.log.after(Until.SYNCED, None)
-    end = router.log.synced
-    copies = await _find(router, event_id, seq, end)
+    copies = await _find(router, event_id, seq, router.log.synced)
     if not copies:
         return None
     event, seq = copies[0], copies[0]["seq"]
-    stories = await _follow(router, copies, end)
-    deliveries = [await _delivery(router, name, seq, story) for name, story in sorted(stories.items())]
+    # The ledger and the journal are taken at one moment, or an ack during the reading would be in only one.
+    names = {name for copy in copies for name in copy["to"]}.union(router.ledger.holders(seq, event["type"]))
+    now = {name: _now(router, name, seq) for name in sorted(names)}
+    end = await router.log.after(Until.SYNCED, router.log.position)
+    stories = await _follow(router, copies, end, {name for name in names if now[name].untouched})
+    deliveries = [await _delivery(router, name, stories.get(name, _Story()), now[name]) for name in now]
     return {
         **public(event),
         "due": event.get("due"),
         "deliveries": deliveries,
         "note": None if deliveries else _NOBODY,
+        "history_from": router.ledger.horizon if _is_cut(router, event) else None,
     }
+
+
+def _is_cut(router: Router, first: Record) -> bool:
+    """Whether records about the event may have been dropped with old history."""
+    return bool(router.ledger.horizon and first["published_at"] <= router.ledger.horizon)
 
 
 async def _find(router: Router, event_id: str, seq: int | None, end: int) -> list[Record]:
@@ -104,7 +141,7 @@ async def _find(router: Router, event_id: str, seq: int | None, end: int) -> lis
     return copies
 
 
-async def _follow(router: Router, copies: list[Record], end: int) -> dict[str, _Story]:
+async def _follow(router: Router, copies: list[Record], end: int, untouched: set[str]) -> dict[str, _Story]:
     """Read forward from each of the event's records, for as long as something can have happened to it."""
     seq = copies[0]["seq"]
     needles = [b"%d" % seq] if seq >= 10_000 else [form % seq for form in (b"[%d]", b"[%d,", b",%d,", b",%d]", b":%d,")]
@@ -117,7 +154,7 @@ async def _follow(router: Router, copies: list[Record], end: int) -> dict[str, _
         cursor = copy["at"]
         given_later = {later.get("for") for later in copies if later["at"] > cursor}
         while cursor < stop and any(
-            story.open and (name in given_later or not _untouched(router, name, seq)) for name, story in stories.items()
+            story.goes_on and (name in given_later or name not in untouched) for name, story in stories.items()
         ):
             scan = await router.archive.scan(cursor, stop, needles)
             cursor = scan.next
@@ -134,25 +171,25 @@ def _about(seq: int, found: list[tuple[int, bytes]]) -> Iterator[Record]:
                 yield record
 
 
-def _untouched(router: Router, name: str, seq: int) -> bool:
-    """It is still waiting for its first attempt, so a long journal need not be read to learn that."""
-    client = router.ledger.clients.get(name)
-    if client is None:
-        return False
-    return seq in client.backlog.pending and seq not in client.backlog.attempts and seq not in client.backlog.leases
-
-
-async def _delivery(router: Router, name: str, seq: int, story: _Story) -> Record:
-    client = router.ledger.clients.get(name)
-    if client is not None and seq in client.backlog:
-        unseen = [place for grant, place in client.backlog.attempts_at(seq).notes if grant not in story.attempts]
-        for record in (await router.archive.records(unseen)).values():
-            story.tell(record)
-    held = client is not None and seq in client.backlog
+async def _delivery(router: Router, name: str, story: _Story, now: _Now) -> Record:
+    """The ledger fills in what dropped history no longer tells."""
+    unseen = [place for grant, place in now.attempts.notes if grant not in story.attempts]
+    for record in (await router.archive.records(unseen)).values():
+        story.tell(record)
+    running = now.lease and now.lease.grant
+    attempts = [entry for grant, entry in story.attempts.items() if entry["outcome"] != "running" and grant != running]
+    omitted = max(story.omitted, now.attempts.made - len(attempts))
+    if lease := now.lease:
+        number = now.attempts.made + 1 if now.standing else story.made + 1
+        attempts.append(_running(number, lease.started, lease.node))
     return {
         "client": name,
-        **(standing(router, client, seq) if client and held else {"state": story.state}),
-        "attempts": sorted(story.attempts.values(), key=lambda entry: entry["time"]),
-        "attempts_omitted": story.omitted,
+        **(now.standing or {"state": story.state}),
+        "attempts": sorted(attempts, key=lambda entry: entry["time"]),
+        "attempts_omitted": omitted,
         "actions": story.actions,
     }
+
+
+def _running(number: int, time: str, node: str) -> Record:
+    return {"attempt": number, "time": time, "ended": None, "node": node, "outcome": "running", "error": None}

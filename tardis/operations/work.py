@@ -28,18 +28,20 @@ async def act(router: Router, client: ClientId, action: Action, wanted: Filter, 
     # A scheduled event is sent early only when it is named, or its state is.
     named = wanted.ids is not None or wanted.seqs is not None or wanted.state == "delayed"
     hurried = ("backing_off", "delayed") if named else ("backing_off",)
-    count = 0
-    async for step in select(router, client, wanted, dead=dead):
-        seqs = [seq for seq in step.seqs if action != "hurry" or state_of(client, seq) in hurried]
-        count += len(seqs)
-        if seqs and not dry_run:
-            router.require_serving()
-            act_on(router.ledger, action, client, seqs, router.clock.now())
-            await router.log.after(Until.SYNCED, None)
-        yield {"count": count, "progress": step.done}
-    if count and not dry_run:
-        log.info("%d events of %r were %s", count, client.name, _DONE_AS[action])
-    yield {"count": count, "dry_run": dry_run}
+    count, last_seq = 0, router.ledger.last_seq
+    try:
+        async for step in select(router, client, wanted, dead=dead):
+            seqs = [seq for seq in step.seqs if action != "hurry" or state_of(client, seq) in hurried]
+            if seqs and not dry_run:
+                router.require_serving()
+                act_on(router.ledger, action, client, seqs, router.clock.now())
+                await router.log.after(Until.SYNCED, None)
+            count += len(seqs)
+            yield {"count": count, "progress": step.done}
+    finally:  # Also if the caller leaves half-way.
+        if count and not dry_run:
+            log.info("%d %s of %r were %s", count, "dead letters" if dead else "events", client.name, _DONE_AS[action])
+    yield {"count": count, "dry_run": dry_run, "last_seq": last_seq}
 
 
 async def replay(
@@ -87,8 +89,10 @@ async def remove(router: Router, client: ClientId, *, discard: bool, dry_run: bo
                 "ask to discard them",
             )
         router.delivery.require_no_nodes(client)
-        async for progress in act(router, client, "discard", Filter(), dead=False, dry_run=False):
-            yield {"count": progress["count"], "progress": progress.get("progress", 1)}
+        for are_dead, before in ((False, 0), (True, pending)):
+            async for step in act(router, client, "discard", Filter(), dead=are_dead, dry_run=False):
+                count = before + step["count"]
+                yield {"count": count, "progress": min(1, count / max(1, pending + dead))}
         if ledger.known_client(client.name) is not client:
             raise Refusal("not_found", f"{client.name!r} was removed meanwhile")
         router.delivery.forget(client)

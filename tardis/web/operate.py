@@ -122,6 +122,7 @@ class Operate:
         body = await self._bodies.read(request, queries.Pause)
         client = self._client(request)
         change(self._router.ledger, client, set(body.types), self._router.clock.now())
+        work.log.info("%r is now paused for %s", client.name, sorted(client.paused) or "no type")
         return reply(await stored(self._router.log.after(Until.SYNCED, {"paused": sorted(client.paused)})))
 
     async def remove(self, request: Request) -> Response:

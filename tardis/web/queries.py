@@ -50,10 +50,11 @@ class WhichHeld(Which):
 class Act(WhichHeld):
     ids: list[Name] | None = Field(default=None, max_length=MAX_BATCH, fail_fast=True)
     seqs: list[Counter] | None = Field(default=None, max_length=MAX_BATCH, fail_fast=True)
+    last_seq: Counter | None = None
     dry_run: bool = False
 
     def filter(self, now: float, **more: Any) -> Filter:
-        return super().filter(now, ids=_as_set(self.ids), seqs=_as_set(self.seqs), **more)
+        return super().filter(now, ids=_as_set(self.ids), seqs=_as_set(self.seqs), last_seq=self.last_seq, **more)
 
 
 class Replay(Model):

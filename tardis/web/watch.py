@@ -88,7 +88,7 @@ class Watch:
 
     async def metrics(self, request: Request) -> Response:
         self._require_view(request)
-        return Response(self._metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(await self._metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def healthz(self, request: Request) -> Response:
         try:

@@ -101,9 +101,15 @@ def test_status_shows_counts_and_keeps_names_as_text(router):
     assert json.loads(router.cli("status", "--json").stdout) == router.status()
 
 
-def test_status_tells_of_refused_publishes_and_repairs(capsys):
-    show({"clients": [], "accepting_publishes": False, "refusing_because": "full", "repairs": ["[b]\x1b[2J"]})
-    assert capsys.readouterr().out.splitlines()[1:] == ["Publishes are refused: full", "Repair: [b]\\x1b[2J"]
+def test_status_tells_of_repairs(capsys):
+    repair = {"time": "2030-01-31T09:00:00.000000Z", "message": "[b]\x1b[2J", "lost": False}
+    show({"clients": [], "attention": [], "attention_more": 0, "repairs": [repair]})
+    assert capsys.readouterr().out.splitlines()[-1] == "Repair at 2030-01-31T09:00:00Z: [b]\\x1b[2J"
+
+
+def test_status_says_why_publishes_are_refused(start_router):
+    full = start_router(storage_min_free="1000TB")
+    assert "Publishes are refused: the router's disk is nearly full" in full.cli("status").stdout
 
 
 def test_a_json_line_holds_no_control_character_and_reads_back_the_same():
