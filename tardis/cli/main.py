@@ -28,6 +28,7 @@ COMMANDS = {
     "remove": "clients",
     "shell": "shell",
     "worker": "worker",
+    "token": "token",
 }
 
 
