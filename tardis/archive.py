@@ -1,7 +1,8 @@
 """Reading records back from the store, repairing what is damaged on the way, and saying so."""
 
+import asyncio
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from tardis.core.actions import act_on
 from tardis.core.ledger import Ledger
@@ -10,6 +11,7 @@ from tardis.log import Log, Until
 from tardis.place import Place, Record, position_of
 from tardis.runtime import Clock, Threads
 from tardis.store import lines
+from tardis.store.findings import Finding, events_named, listed, runs_of
 from tardis.store.interface import Mended, Range, Scan, Store
 
 log = logging.getLogger("tardis.store")
@@ -19,6 +21,10 @@ class Archive:
     """Nothing that fails its checksum is returned, and every repair or loss ends up in `Ledger.repairs`."""
 
     def __init__(self, store: Store, threads: Threads, clock: Clock, journal: Log, ledger: Ledger) -> None:
+        self.damaged = asyncio.Event()
+        """Set when the journal is found damaged: where there is some damage there may be more."""
+        self.watchers: list[Callable[[Finding], None]] = []
+        self._named_lost: set[int] = set()
         self._store = store
         self._threads = threads
         self._clock = clock
@@ -53,7 +59,10 @@ class Archive:
         ]
         mended = await self._threads.writer(self._store.mend, wanted)
         if mended.in_journal:
-            self.report(f"{_events(mended.in_journal)} damaged in the journal and rebuilt from the event files")
+            self.damaged.set()
+            patched = set(mended.in_journal)
+            where = self._describe([(position_of(p), position_of(p) + 1) for seq, p in wanted if seq in patched])
+            self.report(Finding(f"{where} lost {events_named(runs_of(patched))}", "rebuilt from the event files"))
         self._set_aside({seq for seq, place in wanted if place not in mended.lines and events.place(seq) == place})
         return mended
 
@@ -66,46 +75,54 @@ class Archive:
 
     async def scan(self, start: int, end: int, needles: Sequence[bytes] = ()) -> Scan:
         """One slice of history. `end` must be synced."""
-        scan = await self._threads.history(self._store.scan, start, end, needles)
-        self.note_missing(scan.missing)
-        return scan
+        return await self._noted(await self._threads.history(self._store.scan, start, end, needles))
 
     async def scan_back(self, end: int, needles: Sequence[bytes]) -> Scan:
-        scan = await self._threads.history(self._store.scan_back, end, needles)
-        self.note_missing(scan.missing)
-        return scan
+        return await self._noted(await self._threads.history(self._store.scan_back, end, needles))
 
     def note_missing(self, ranges: Sequence[Range]) -> bool:
         """Report the stretches of the journal that were not yet known to be gone. Returns whether any was."""
         news = [stretch for stretch in ranges if not self._is_gone(stretch)]
         if news:
             self._ledger.record({"op": "gap", "ranges": news, "horizon": ""}, self._clock.now())
-            self.report(
-                f"{sum(end - start for start, end in news):,} bytes of the journal, from position "
-                f"{news[0][0]:,}, are damaged or missing. Pending events there are rebuilt from their "
-                "files, if they have them; history there is gone, and finished events may be delivered again"
+            self.damaged.set()
+            problem = (
+                f"{sum(end - start for start, end in news):,} bytes are damaged or missing in "
+                f"{self._describe(news)}, from position {news[0][0]:,}"
             )
+            remedy = "history there is gone, and finished events may be delivered again"
+            self.report(Finding(problem, remedy))
         return bool(news)
 
-    def report(self, message: str, *, lost: bool = False) -> None:
-        log.log(logging.ERROR if lost else logging.WARNING, "%s", message)
-        now = self._clock.now()
-        self._ledger.record({"op": "repair", "time": stamp(now.wall), "message": message, "lost": lost}, now)
+    def report(self, what: Finding | str) -> None:
+        """Plain text is a remark on a repair, not a problem of its own."""
+        lost, now = isinstance(what, Finding) and what.lost, self._clock.now()
+        log.log(logging.ERROR if lost else logging.WARNING, "%s", str(what))
+        self._ledger.record({"op": "repair", "time": stamp(now.wall), "message": str(what), "lost": lost}, now)
+        if isinstance(what, Finding):
+            for watcher in self.watchers:
+                watcher(what)
 
-    def _set_aside(self, lost: set[int]) -> None:
+    async def _noted(self, scan: Scan) -> Scan:
+        news = [stretch for stretch in scan.missing if not self._is_gone(stretch)]
+        if self.note_missing(news):
+            await self._threads.writer(self._store.set_aside, news)
+        return scan
+
+    def _set_aside(self, unreadable: set[int]) -> None:
         """As dead letters, events with no readable copy stay named and counted, and hold up nothing."""
-        buried: set[int] = set()
+        lost = {seq for seq in unreadable if seq in self._ledger.events.live}
         for client in self._ledger.clients.values() if lost else ():
-            if seqs := sorted(client.backlog.pending.keys() & lost):
+            if seqs := sorted(seq for seq in lost if seq in client.backlog.pending):
                 act_on(self._ledger, "bury", client, seqs, self._clock.now())
-                buried.update(seqs)
-        if buried:
-            named = ", ".join(map(str, sorted(buried)[:20])) + (", ..." if len(buried) > 20 else "")
-            self.report(f"{_events(len(buried))} damaged beyond repair and set aside as dead: seq {named}", lost=True)
+                self._named_lost.difference_update(seqs)
+        if news := lost - self._named_lost:
+            self._named_lost |= news
+            problem = f"there is no whole copy of {events_named(runs_of(news))}"
+            self.report(Finding(problem, "set aside as dead, with what is left in damaged/", lost=True))
+
+    def _describe(self, stretches: Sequence[Range]) -> str:
+        return listed(list(dict.fromkeys(map(self._store.describe, stretches))))
 
     def _is_gone(self, stretch: Range) -> bool:
         return any(start <= stretch[0] and stretch[1] <= end for start, end in self._ledger.gaps)
-
-
-def _events(count: int) -> str:
-    return "1 event was" if count == 1 else f"{count:,} events were"

@@ -1,9 +1,9 @@
 """Checkpoints, and dropping the history that is too old, too large, or in the way on a full disk."""
 
 import asyncio
+import time
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Sequence
 
 from tardis.archive import Archive
 from tardis.catch_up import CatchUps
@@ -22,12 +22,16 @@ from tardis.store.interface import Segment, Store
 MOSTLY_DEAD = 0.25
 """A segment whose needed records take less than this share is emptied by copying them forward."""
 RECHECK_PINNED = 60.0
+WORTH_FREEING = 64 * 1024
+COUNTED_AT_ONCE = 1000
 
 
 class Cleanup:
     """A segment goes only if it lies before the older checkpoint and the newer one needs nothing in it.
 
     Either checkpoint, with the segments that are left, then still leads to the whole of the present state.
+    A checkpoint stands between two segments. So no one file holds both an event that the checkpoint needs
+    and the ack that let its event file go.
     """
 
     def __init__(
@@ -58,6 +62,7 @@ class Cleanup:
         self._checkpoint_size = 0
         self._checkpoint_at = self._rolled_at = clock.now().steady
         self._rest = 0.0
+        self._finished = 0  # events, at the newer checkpoint
 
     async def step(self, *, short_of_room: bool) -> None:
         now = self._clock.now().steady
@@ -66,17 +71,51 @@ class Cleanup:
             self._store.end_segment()
         if short_of_room and self._ledger.events.kept:
             self._ledger.record({"op": "expire_files"}, self._clock.now())
-        if self._checkpoint_is_due(self._unwanted(short_of_room), now):
-            await self._checkpoint()
-        if self._needed is None:
-            return
-        older = self._store.checkpoints()[0]
-        unwanted = [segment for segment in self._unwanted(short_of_room) if segment.end <= older]
-        await self._drop([segment for segment in unwanted if not self._needed[segment.start]])
-        thin = [s for s in unwanted if 0 < self._needed[s.start] < MOSTLY_DEAD * (s.end - s.start)]
-        thin = [segment for segment in thin if segment.start not in self._carried]
-        if thin and not self._log.refusal():
+        await self._drop_unneeded(short_of_room)  # First, since a checkpoint may need the room.
+        if self._checkpoint_is_due(short_of_room, now):
+            await self.checkpoint()
+            await self._drop_unneeded(short_of_room)
+        if not self._log.refusal() and (thin := self._thin(short_of_room)):
             await self._carry_forward(thin)
+
+    def after_damage(self) -> None:
+        self.checkpoints_owed = 2
+        self._carried.clear()
+
+    async def checkpoint(self) -> None:
+        began = self._clock.now().steady
+        position, (snapshot, finished) = await self._log.cut(lambda: (Snapshot(self._ledger), self._count_finished()))
+        try:
+            self._checkpoint_size, self._needed = await self._threads.chores(self._save, position, snapshot)
+            self._finished = finished
+            self.checkpoints_owed = max(0, self.checkpoints_owed - 1)
+        finally:
+            self._checkpoint_at = self._clock.now().steady
+            self._rest = 10 * (self._checkpoint_at - began)
+
+    def _count_finished(self) -> int:
+        return self._ledger.last_seq - len(self._ledger.events.live)
+
+    def _ripe(self, short_of_room: bool) -> dict[Segment, int]:
+        """The unwanted segments that lie behind both checkpoints, and how much of each is needed.
+
+        One that a repair has made since the newer checkpoint was never counted, and so is left out.
+        """
+        needed, older = self._needed or Counter(), self._store.checkpoints()[0]
+        return {s: needed[s.start] for s in self._unwanted(short_of_room) if s.end <= older and s.start in needed}
+
+    def _thin(self, short_of_room: bool) -> list[Segment]:
+        """Copies take room before they free any, so only a bounded amount is carried for each checkpoint."""
+        allowed = self._settings.segment_size
+        if short_of_room:
+            allowed = min(allowed, self._settings.min_free // 8)
+        thin: list[Segment] = []
+        for segment, needed in self._ripe(short_of_room).items():
+            worth_it = 0 < needed < MOSTLY_DEAD * (segment.end - segment.start) and segment.start not in self._carried
+            if worth_it and (needed <= allowed or not (thin or short_of_room)):
+                thin.append(segment)
+                allowed -= needed
+        return thin
 
     def _unwanted(self, short_of_room: bool) -> list[Segment]:
         """The segments whose finished events are past `history` or `history_size`."""
@@ -96,43 +135,38 @@ class Cleanup:
                     excess -= segment.end - segment.start - needed[segment.start]
         return unwanted
 
-    def _checkpoint_is_due(self, unwanted: Sequence[Segment], now: float) -> bool:
+    def _checkpoint_is_due(self, short_of_room: bool, now: float) -> bool:
         older, newer = self._store.checkpoints()
         grown = self._log.position - newer
         if self.checkpoints_owed or grown > max(2 * self._settings.segment_size, 2 * self._checkpoint_size):
             return True
-        if not unwanted or now - self._checkpoint_at < self._rest:
+        if now - self._checkpoint_at < self._rest:
             return False
-        if self._needed is None or unwanted[-1].end > older:
+        # Each checkpoint leaves a small segment behind it. On a full disk that must not call for the next.
+        if short_of_room and self._log.position - older > WORTH_FREEING:
+            return True
+        if any(segment.end > older for segment in self._unwanted(False)):
+            return True
+        unwanted = [segment for segment in self._unwanted(short_of_room) if segment.end <= older]
+        ripe = self._ripe(short_of_room)
+        if len(ripe) < len(unwanted):
             return True
         # What pins these segments may have been finished since.
-        pinned = any(self._needed[segment.start] for segment in unwanted)
-        return pinned and grown > 0 and now - self._checkpoint_at > min(RECHECK_PINNED, self._settings.history)
-
-    async def _checkpoint(self) -> None:
-        began = self._clock.now().steady
-        if self._log.position == self._store.checkpoints()[1]:
-            self._log.wake(commit=True)  # Two checkpoints cannot stand at one position.
-            await self._log.after(Until.SYNCED_AT_LAST, None)
-        position, snapshot = self._log.position, Snapshot(self._ledger)
-        await self._log.after(Until.SYNCED_AT_LAST, None)
-        try:
-            self._checkpoint_size, self._needed = await self._threads.chores(self._save, position, snapshot)
-            self.checkpoints_owed = max(0, self.checkpoints_owed - 1)
-        finally:
-            self._checkpoint_at = self._clock.now().steady
-            self._rest = 10 * (self._checkpoint_at - began)
+        wait = 0 if short_of_room else min(RECHECK_PINNED, self._settings.history)
+        return any(ripe.values()) and self._count_finished() != self._finished and now - self._checkpoint_at > wait
 
     def _save(self, position: int, snapshot: Snapshot) -> tuple[int, Counter[int]]:
         size = self._store.save_checkpoint(position, snapshot.records())
         starts = [-1, *(segment.start for segment in self._store.segments())]
-        needed: Counter[int] = Counter()
-        for place in snapshot.needed():
+        needed = Counter(dict.fromkeys(starts, 0))
+        for count, place in enumerate(snapshot.needed()):
+            if count % COUNTED_AT_ONCE == 0:
+                time.sleep(0)  # Or the writer would wait 5 ms for the interpreter after each system call.
             needed[starts[bisect_right(starts, position_of(place)) - 1]] += size_of(place)
         return size, needed
 
-    async def _drop(self, segments: list[Segment]) -> None:
-        if segments:
+    async def _drop_unneeded(self, short_of_room: bool) -> None:
+        if segments := [segment for segment, needed in self._ripe(short_of_room).items() if not needed]:
             ranges, horizon = [(s.start, s.end) for s in segments], max(s.time for s in segments)
             self._ledger.record({"op": "gap", "ranges": ranges, "horizon": horizon}, self._clock.now())
             await self._log.after(Until.SYNCED_AT_LAST, None)

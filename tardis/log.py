@@ -59,6 +59,7 @@ class Log:
         self._lines: list[bytes] = []
         self._events: dict[int, bytes] = {}
         self._waiters: list[Waiter] = []
+        self._at_batch_end: list[Callable[[], None]] = []
         self._copies = Copies()
         self._must_commit = False
         self._work = asyncio.Event()
@@ -101,6 +102,13 @@ class Log:
         self._waiters.append((future, result, until))
         self._work.set()
         return future
+
+    async def cut(self, take: Callable[[], Result]) -> tuple[int, Result]:
+        """End a segment with the next batch. Once that is synced, gives its end and what `take` gave just there."""
+        taken: list[tuple[int, Result]] = []
+        self._at_batch_end.append(lambda: taken.append((self.position, take())))
+        self.wake(commit=True)
+        return (await self.after(Until.SYNCED_AT_LAST, taken))[0]
 
     async def has_room(self) -> None:
         while self.position - self.synced > MAX_UNWRITTEN and not self.journal_fault:
@@ -149,7 +157,9 @@ class Log:
         time = stamp(now.wall)
         commit = {"from": self.synced, "time": time, "uptime": self.uptime(), "last_seq": ledger.last_seq}
         ledger.record({"op": "commit", **commit}, now)
-        batch = Batch(self.synced, b"".join(self._lines), time, ledger.last_seq)
+        batch = Batch(self.synced, b"".join(self._lines), time, ledger.last_seq, bool(self._at_batch_end))
+        while self._at_batch_end:
+            self._at_batch_end.pop()()
         self._copies.events |= self._events
         if ledger.subscriptions_changed:
             self._copies.roster = subscriptions.roster(ledger)

@@ -1,14 +1,21 @@
-"""Background work on the store: watching free space, cleaning up, and checking the event files."""
+"""Background work on the store: watching free space, cleaning up, and looking for damage."""
 
 import asyncio
+import errno
 import logging
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from itertools import count
 
 from tardis.archive import Archive
 from tardis.cleanup import Cleanup
 from tardis.core.intake import Room
 from tardis.core.ledger import Ledger
-from tardis.log import Log
+from tardis.log import Log, Until
+from tardis.place import in_slices
 from tardis.runtime import Threads
+from tardis.store.findings import NAMED, Finding, listed
 from tardis.store.interface import Store
 
 log = logging.getLogger("tardis.store")
@@ -16,7 +23,18 @@ log = logging.getLogger("tardis.store")
 EVERY = 0.5
 AFTER_FAILURE = 5.0
 CHECK_AT_ONCE = 200
+CHECK_SIZE = 1024 * 1024
 SPARE_FILES = 1000
+PATROL_EVERY = 4
+"""In steps of clean-up."""
+EXAMINE_EVERY = 24 * 3600
+
+Progress = Callable[[str, int, int], None]
+"""Told what is being done, how much of it is done, and how much there is."""
+
+
+def unwatched(what: str, done: int, total: int) -> None:
+    pass
 
 
 class Upkeep:
@@ -41,6 +59,7 @@ class Upkeep:
         self._room = room
         self._margin = margin
         self._was_full = False
+        self._unchecked: list[int] = []
 
     async def measure(self) -> None:
         room = self._room
@@ -68,10 +87,12 @@ class Upkeep:
 
     async def clean_up(self) -> None:
         room = self._room
-        while True:
+        for step in count(1):
             await asyncio.sleep(EVERY)
             try:
                 async with self._cleanup.lock:
+                    if step % PATROL_EVERY == 0:
+                        await self._patrol(thorough=False)
                     short = room.size < self._margin or (room.file_size > 0 and room.files < SPARE_FILES)
                     await self._cleanup.step(short_of_room=short)
             except OSError as error:
@@ -79,22 +100,76 @@ class Upkeep:
                 await asyncio.sleep(AFTER_FAILURE)
 
     async def check_copies(self) -> None:
-        """Once a start: rebuild the event files that a power cut took, and delete those that it brought back."""
-        events, rebuilt = self._ledger.events, 0
-        seqs = [*events.live, *events.kept]
-        while seqs:
+        """Make the event files right at the start. Then examine everything each day, and whenever damage shows."""
+        damaged, job = self._archive.damaged, self._settle_copies
+        while True:
+            if damaged.is_set():
+                damaged.clear()
+                self._cleanup.after_damage()
+                job = self.examine
             try:
-                rebuilt += (await self._archive.mend(seqs[-CHECK_AT_ONCE:])).in_files
-                del seqs[-CHECK_AT_ONCE:]
+                await job()
             except OSError as error:
-                log.error("cannot rebuild event files yet: %s", error)
+                log.error("cannot check the stored events yet: %s", error)
                 await asyncio.sleep(AFTER_FAILURE)
-        if rebuilt:
-            self._archive.report(f"missing or damaged event files were rebuilt from the journal: {rebuilt:,}")
-        folders = self._store.copied_seqs()
-        try:
-            while (found := await self._threads.chores(lambda: next(folders, None))) is not None:
-                events.expired += [seq for seq in found if events.place(seq) is None]
-                self._log.wake()
-        except OSError as error:
-            log.error("cannot list the event files: %s", error)
+                continue
+            job = self.examine
+            with suppress(TimeoutError):
+                async with asyncio.timeout(EXAMINE_EVERY):
+                    await damaged.wait()
+
+    async def examine(self, progress: Progress = unwatched) -> None:
+        """Read all that is stored, so that one bad copy is mended before the other goes bad too."""
+        await self._settle_copies(progress)
+        await self.read_journal(progress)
+        async with self._cleanup.lock:
+            await self._patrol(thorough=True)
+
+    async def read_journal(self, progress: Progress) -> None:
+        position, end = 0, self._log.synced
+        first = min((segment.start for segment in self._store.segments()), default=0)
+        while position < end:
+            position = (await self._archive.scan(position, end)).next
+            progress("journal", position - first, end - first)
+
+    async def mend_copies(self, progress: Progress) -> str:
+        """Compare the two copies of each event. Returns the names of the files that had to be written, if any.
+
+        After an OSError, the next call goes on where this one stopped.
+        """
+        events, written = self._ledger.events, 0
+        names: list[str] = []
+        seqs = self._unchecked = self._unchecked or [*events.live, *events.kept]
+        total = len(seqs)
+        while seqs:
+            for some in in_slices(((seq, events.place(seq) or 0) for seq in seqs[-CHECK_AT_ONCE:]), CHECK_SIZE):
+                rewritten = (await self._archive.mend(list(some))).in_files
+                names += rewritten[: NAMED - len(names)]
+                written += len(rewritten)
+                if rewritten and self._room.size < -self._margin:
+                    raise OSError(errno.ENOSPC, "event files would take the room that acks need")
+            del seqs[-CHECK_AT_ONCE:]
+            progress("event files", total - len(seqs), total)
+        return listed(names, written)
+
+    async def _settle_copies(self, progress: Progress = unwatched) -> None:
+        """Delete the event files that a power cut brought back, and rebuild those that it took."""
+        events, folders = self._ledger.events, self._store.copied_seqs()
+        while (found := await self._threads.chores(lambda: next(folders, None))) is not None:
+            events.expired += [seq for seq in found if events.place(seq) is None]
+            self._log.wake()
+        if names := await self.mend_copies(progress):
+            self._archive.report(Finding(f"event files are missing or damaged: {names}", "rebuilt from the journal"))
+
+    async def _patrol(self, *, thorough: bool) -> None:
+        """Notice files that were deleted or cut short while the router runs, before a restart needs them."""
+        await self._log.after(Until.SYNCED_AT_LAST, None)
+        if self._log.refusal():
+            return  # What is missing may only be waiting to be written.
+        findings, missing = await self._threads.chores(partial(self._store.patrol, thorough=thorough))
+        self._archive.note_missing(missing)
+        for finding in findings:
+            self._archive.report(finding)
+        if findings:
+            self._ledger.subscriptions_changed = True
+            self._cleanup.after_damage()

@@ -17,21 +17,36 @@ def checkpoint_name(position: int) -> str:
     return f"{position:016d}.jsonl"
 
 
-def _last_line(position: int, count: int) -> bytes:
-    return lines.encode({"op": "end", "position": position, "records": count})
-
-
 class Checkpoints:
     def __init__(self, directory: Directory) -> None:
         self.good: list[int] = []
         self.bad: list[int] = []
+        self._previous: dict[int, int] = {}
+        self._sizes: dict[int, int] = {}
         self._directory = directory
         self._disk = directory.disk
 
     def examine(self) -> None:
-        positions = [int(name[:16]) for name in self._names() if _NAME.fullmatch(name)]
-        self.good = [position for position in positions if self._is_whole(position)]
+        positions = self._positions()
+        self.good = [position for position in positions if self._whole(position)]
         self.bad = [position for position in positions if position not in self.good]
+
+    def lacks_older(self) -> bool:
+        """Each names the one before it, which is deleted only when a later one is synced."""
+        return len(self.good) == 1 and not self.bad and self._previous[self.good[0]] > 0
+
+    def recheck(self, *, thorough: bool) -> list[int]:
+        """Stop relying on those that have changed since they were written or examined, and return them."""
+        changed = [
+            position
+            for position in self.good
+            if self._directory.size(self.path(position)) != self._sizes[position]
+            or (thorough and not self._whole(position))
+        ]
+        for position in changed:
+            self._directory.set_aside_file(FOLDER, checkpoint_name(position))
+        self.good = [position for position in self.good if position not in changed]
+        return changed
 
     def clear_away(self) -> None:
         """Set damaged checkpoints aside, and delete those that a crash left half written."""
@@ -43,12 +58,15 @@ class Checkpoints:
         self._disk.sync_directory(self._directory.path(FOLDER))
 
     def records(self, position: int) -> Iterator[Record]:
-        for _, line in lines.split(self.content(position)):
+        content = self._whole(position)
+        if not content:
+            raise self._directory.unsteady("a checkpoint")
+        for _, line in lines.split(content):
             if not lines.has_op(line, b"end"):
                 yield lines.decode(line)
 
     def content(self, position: int) -> bytes:
-        return self._disk.read(self.path(position))
+        return self._directory.read(self.path(position))
 
     def save(self, position: int, records: Iterable[Record]) -> int:
         def encoded() -> Iterator[bytes]:
@@ -56,22 +74,33 @@ class Checkpoints:
             for record in records:
                 count += 1
                 yield lines.encode(record)
-            yield _last_line(position, count)
+            yield lines.encode({"op": "end", "position": position, "records": count, "previous": previous})
 
+        previous = max(self.good, default=0)
+        self._directory.make_folder(FOLDER)
         size = self._disk.replace(self.path(position), encoded())
-        positions = sorted({*self.good, position})
-        self.good = positions[-KEPT:]
-        for old in positions[:-KEPT]:
-            self._disk.remove(self.path(old))
+        self.good = [*self.good, position][-KEPT:]
+        self._sizes = {kept: self._sizes.get(kept, size) for kept in self.good}
+        for old in self._positions():  # A save that failed late can have left one that was never counted.
+            if old not in self.good:
+                self._disk.remove(self.path(old))
         return size
 
-    def _is_whole(self, position: int) -> bool:
-        count, line = -1, b""
-        for _, line in lines.split(self.content(position)):
+    def _whole(self, position: int) -> bytes:
+        """Its content, or nothing if any of it is damaged."""
+        content, count, line = self.content(position), -1, b""
+        for _, line in lines.split(content):
             count += 1
             if not lines.is_whole(line):
-                return False
-        return line == _last_line(position, count)
+                return b""
+        end = lines.decode(line) if lines.has_op(line, b"end") else {}
+        if (end.get("position"), end.get("records")) != (position, count):
+            return b""
+        self._previous[position], self._sizes[position] = end["previous"], len(content)
+        return content
+
+    def _positions(self) -> list[int]:
+        return [int(name[:16]) for name in self._names() if _NAME.fullmatch(name)]
 
     def _names(self) -> list[str]:
         return self._disk.names(self._directory.path(FOLDER))

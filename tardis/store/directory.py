@@ -1,7 +1,9 @@
 """The data directory itself: its lock, its format version, and the small files at its top."""
 
+import errno
 import os
 from contextlib import suppress
+from itertools import pairwise
 from typing import NamedTuple
 from zlib import crc32
 
@@ -10,13 +12,16 @@ import orjson
 from tardis.errors import CannotStart
 from tardis.place import Record
 from tardis.store import lines
-from tardis.store.disk import Disk
+from tardis.store.disk import NO_ROOM, Disk
 
 FORMAT = 1
 FORMAT_FILE = "format.json"
 HEAD_FILE = "head.json"
 ROSTER_FILE = "clients.json"
+DAMAGED_FOLDER = "damaged"
+UNFINISHED_BACKUP = "unfinished-backup"
 _HEAD_SIZE = 128
+_BLOCK = 4096
 
 
 class Head(NamedTuple):
@@ -41,17 +46,19 @@ class Directory:
     def __init__(self, disk: Disk, root: str) -> None:
         self.disk = disk
         self.root = root
+        self.unreadable: set[str] = set()
+        """The files in which the disk could not read some block."""
         self._lock: int | None = None
 
     def path(self, *parts: str) -> str:
         return os.path.join(self.root, *parts)
 
     def open(self) -> None:
-        """Lock it, and refuse it untouched if a newer release wrote it."""
+        """Lock it, and refuse it untouched if a newer release wrote it or it is half of a backup."""
         try:
             self.disk.make_directory(self.root)
             self._lock = self.disk.lock(self.root)
-            found = self.read_format()
+            found, names = self.read_format(), self.disk.names(self.root)
         except BlockingIOError:
             raise CannotStart(
                 f"the data directory {self.root} is locked by another router; stop it, or pass --data-dir"
@@ -61,8 +68,12 @@ class Directory:
         if found is not None and found > FORMAT:
             self.close()
             raise CannotStart(
-                f"{self.path(FORMAT_FILE)} says format {found}, and this release reads up to {FORMAT}; upgrade Tardis"
+                f"{self.path(FORMAT_FILE)} says format {found}, and this release reads up to {FORMAT}; "
+                "upgrade Tardis (or, if no newer release ever ran here, delete that file: it is damaged)"
             )
+        if UNFINISHED_BACKUP in names:
+            self.close()
+            raise CannotStart(f"{self.root} holds a backup that was never finished; delete it and take another")
 
     def close(self) -> None:
         if self._lock is not None:
@@ -71,13 +82,44 @@ class Directory:
 
     def unusable(self, error: OSError) -> CannotStart:
         where = f" ({error.filename})" if error.filename not in (None, self.root) else ""
-        return CannotStart(f"cannot write to the data directory {self.root}: {error.strerror}{where}")
+        way_out = "; make room" if error.errno in NO_ROOM else ""
+        return CannotStart(f"cannot write to the data directory {self.root}: {error.strerror}{where}{way_out}")
+
+    def unsteady(self, what: str) -> CannotStart:
+        return CannotStart(f"{what} in {self.root} read differently the second time; check the disk and start again")
+
+    def read(self, path: str, offset: int = 0, size: int = -1) -> bytes:
+        """A missing file is empty and a bad block is zeros, so that checksums find both as they find any damage."""
+        try:
+            return self.disk.read(path, offset, size)
+        except FileNotFoundError:
+            return b""
+        except OSError as error:
+            if error.errno != errno.EIO:
+                raise
+        end = self.size(path) if size < 0 else min(self.size(path), offset + size)
+        edges = [offset, *range(offset - offset % _BLOCK + _BLOCK, end, _BLOCK), end]
+        return b"".join(self._read_block(path, start, stop - start) for start, stop in pairwise(edges) if start < stop)
+
+    def size(self, path: str) -> int:
+        try:
+            return self.disk.size(path)
+        except FileNotFoundError:
+            return 0
+
+    def make_folder(self, name: str) -> None:
+        """Makes a deleted folder again, but never the directory itself: a new one would be empty and unlocked."""
+        if name not in self.disk.names(self.root):
+            self.disk.sync_directory(self.root)
+            self.disk.make_directory(self.path(name))
+            self.disk.sync_directory(self.root)
 
     def read_format(self) -> int | None:
         found = self._read_json(FORMAT_FILE).get("format")
         return found if type(found) is int and found > 0 else None
 
     def write_format(self) -> None:
+        self.set_aside_file(FORMAT_FILE)
         self.disk.replace(self.path(FORMAT_FILE), [format_bytes()])
 
     def read_head(self) -> Head | None:
@@ -101,18 +143,26 @@ class Directory:
     def set_aside(self, name: str, data: bytes) -> None:
         """Keep bytes that are about to be overwritten or cut off, for a person to look at."""
         if data := data.strip(b"\0"):
-            self.disk.make_directory(self.path("damaged"))
-            self.disk.replace(self.path("damaged", f"{name}.{crc32(data):08x}"), [data])
+            kept = self.path(DAMAGED_FOLDER, f"{name}.{crc32(data):08x}")
+            if not self.size(kept):
+                self.make_folder(DAMAGED_FOLDER)
+                self.disk.replace(kept, [data])
 
     def set_aside_file(self, *parts: str) -> None:
         self.set_aside(parts[-1], self._read(*parts))
         self.disk.remove(self.path(*parts))
 
     def _read(self, *parts: str) -> bytes:
+        return self.read(self.path(*parts))
+
+    def _read_block(self, path: str, offset: int, size: int) -> bytes:
         try:
-            return self.disk.read(self.path(*parts))
-        except FileNotFoundError:
-            return b""
+            return self.disk.read(path, offset, size)
+        except OSError as error:
+            if error.errno != errno.EIO:
+                raise
+            self.unreadable.add(path)
+            return bytes(size)
 
     def _read_json(self, name: str) -> Record:
         with suppress(orjson.JSONDecodeError):

@@ -1,5 +1,6 @@
 """Every call that the store makes to the file system. The simulation swaps in a disk that loses writes."""
 
+import errno
 import fcntl
 import math
 import os
@@ -8,6 +9,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from tardis.store.interface import Space
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 def _sync(descriptor: int) -> None:
@@ -21,9 +24,12 @@ class Disk:
     """Files and directories are made readable by their owner only."""
 
     def read(self, path: str, offset: int = 0, size: int = -1) -> bytes:
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=0) as file:  # A buffer would read on into a bad block nearby.
             file.seek(offset)
-            return file.read(size)
+            data = file.read(size)
+            while len(data) < size and (more := file.read(size - len(data))):
+                data += more
+            return data
 
     def write(self, path: str, data: bytes, offset: int = 0, *, new: bool = False, sync: bool = False) -> None:
         """With `new`, the file is created or emptied first. Without it, the file must exist."""

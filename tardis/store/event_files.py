@@ -1,6 +1,5 @@
 """A readable file for each event. It holds exactly the event's newest journal record."""
 
-import errno
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -25,17 +24,21 @@ class EventFiles:
     """The files are never synced: after a power cut they are rebuilt from the journal."""
 
     def __init__(self, directory: Directory) -> None:
+        self._directory = directory
         self._disk = directory.disk
         self._root = directory.path(FOLDER)
 
     def path(self, seq: int) -> str:
         return f"{self._root}/{seq // FILES_IN_FOLDER:09d}/{seq:012d}.json"
 
+    def name(self, seq: int) -> str:
+        return FOLDER + self.path(seq).removeprefix(self._root)
+
     def write(self, seq: int, line: bytes) -> None:
         try:
             self._disk.write(self.path(seq), line, new=True)
         except FileNotFoundError:
-            self._disk.make_directory(self._root)
+            self._directory.make_folder(FOLDER)
             self._disk.make_directory(self._folder(seq // FILES_IN_FOLDER))
             self._disk.write(self.path(seq), line, new=True)
 
@@ -46,12 +49,7 @@ class EventFiles:
             self._disk.remove_if_empty(self._folder(folder))
 
     def content(self, seq: int) -> bytes:
-        try:
-            return self._disk.read(self.path(seq))
-        except OSError as error:
-            if error.errno not in (errno.ENOENT, errno.EIO):
-                raise
-            return b""
+        return self._directory.read(self.path(seq))
 
     def read(self, seq: int) -> EventFile | None:
         line = self.content(seq)

@@ -2,25 +2,26 @@
 
 import logging
 import os
-from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
-from tardis.place import Place, Record, place_of, position_of
-from tardis.store import checkpoints, journal, lines
+from tardis.place import Place, Record, place_of, position_of, size_of
+from tardis.store import checkpoints, event_files, journal, lines, salvage
 from tardis.store.checkpoints import Checkpoints, checkpoint_name
 from tardis.store.directory import FORMAT_FILE, HEAD_FILE, ROSTER_FILE, Directory, Head, format_bytes, roster_bytes
-from tardis.store.disk import Disk
+from tardis.store.disk import NO_ROOM, Disk
 from tardis.store.event_files import EventFiles
+from tardis.store.findings import Finding, events_named, listed, runs_of
 from tardis.store.interface import Batch, Copies, Mended, Range, Recovered, Scan, Segment, Space
 from tardis.store.journal import RESERVE_FILE, SLICE, Journal, segment_name
-from tardis.store.survey import Survey, flaws, survey
+from tardis.store.survey import Survey, flaws, joined, survey
 
 log = logging.getLogger("tardis.store")
 
 RESERVE_SIZE = 8 * 1024 * 1024
 RESERVE_INODES = 64
 PROGRESS_EVERY = 16 * 1024 * 1024
+MADE_AGAIN = "made again from the journal"
 
 
 class FileStore:
@@ -28,7 +29,7 @@ class FileStore:
 
     def __init__(self, disk: Disk, root: str, *, event_files: bool, segment_size: int, min_free: int) -> None:
         self.location = root
-        self.findings: list[str] = []
+        self.findings: list[Finding] = []
         self.directory = Directory(disk, root)
         self.journal = Journal(self.directory, segment_size)
         self.files = EventFiles(self.directory)
@@ -37,45 +38,27 @@ class FileStore:
         self._event_files = event_files
         self._min_free = min_free
         self.directory.open()
+        self._has_files = event_files
 
     def close(self) -> None:
         self.directory.close()
 
-    def survey(self) -> Survey:
-        return survey(self.directory, self.journal, self.saved, self.files)
-
     def recover(self, restore: Callable[[Iterable[Record]], None], apply: Callable[[Record, Place], None]) -> Recovered:
         try:
-            found = self.survey()
-            self._prepare(found)
-            rebuilt = 0
-            if damaged := flaws(self.journal, found.start, found.end):
-                rebuilt = self._rebuild(damaged)
-                damaged = flaws(self.journal, found.start, found.end)
-            for start, end in damaged:
-                self.directory.set_aside(f"journal-{start}", self.journal.bytes_at(start, end))
-            self.replay(found, restore, apply)
+            found = survey(self.directory, self.journal, self.saved, self.files)
+            try:
+                damaged, rebuilt = self._make_fit(found)
+            except OSError as error:
+                if error.errno not in NO_ROOM:
+                    raise
+                self._disk.remove(self.directory.path(RESERVE_FILE))
+                damaged, rebuilt = self._make_fit(found)
+            self._replay(found, damaged, restore, apply)
+            self._has_files |= event_files.FOLDER in self._disk.names(self.location)
         except OSError as error:
             raise self.directory.unusable(error) from None
+        self.findings += [Finding(fault, MADE_AGAIN) for fault in found.faults]
         return Recovered(found.end, found.last_seq, self.journal.holes(found.start) + damaged, rebuilt, found.roster)
-
-    def replay(
-        self,
-        found: Survey,
-        restore: Callable[[Iterable[Record]], None],
-        apply: Callable[[Record, Place], None],
-    ) -> None:
-        if found.start:
-            if (size := self._disk.size(self.saved.path(found.start))) > SLICE:
-                log.info("reading a checkpoint of %d MiB", size >> 20)
-            restore(self.saved.records(found.start))
-        logged = found.start
-        for scan in self.journal.walk(found.start, found.end):
-            for position, line in scan.lines:
-                apply(lines.decode(line), place_of(position, len(line)))
-            if scan.next - logged > PROGRESS_EVERY:
-                logged = scan.next
-                log.info("reading the journal: %d%%", 100 * (logged - found.start) / (found.end - found.start))
 
     def append(self, batch: Batch) -> None:
         self.journal.append(batch)
@@ -85,7 +68,8 @@ class FileStore:
     def update_copies(self, copies: Copies) -> None:
         expired, copies.expired = copies.expired, []
         try:
-            self.files.remove([seq for seq in expired if seq not in copies.events])
+            if self._has_files:
+                self.files.remove([seq for seq in expired if seq not in copies.events])
         except OSError as error:
             log.warning("cannot delete the files of finished events: %s", error)
         for seq, line in list(copies.events.items()):
@@ -101,23 +85,46 @@ class FileStore:
 
     def mend(self, events: Sequence[tuple[int, Place]]) -> Mended:
         found = self.journal.read([place for _, place in events])
-        patches, rewritten = [], 0
+        patches, rewritten = {}, []
         for seq, place in events:
             if place not in found:
-                file = self.files.read(seq)
-                if file and file.position == position_of(place):
+                file, position = self.files.read(seq), position_of(place)
+                if file and file.position == position:
                     found[place] = file.line
-                    patches.append((file.position, file.line))
+                    patches[seq] = position, file.line
+                else:
+                    self.set_aside([(position, position + size_of(place))])
+                    with suppress(OSError):
+                        self.directory.set_aside(f"event-{seq}", self.files.content(seq))
             elif self._event_files and self.files.content(seq) != found[place]:
                 self.files.write(seq, found[place])
-                rewritten += 1
+                rewritten.append(self.files.name(seq))
         if patches:
             try:
-                self.journal.patch(patches)
+                self.journal.patch(list(patches.values()))
             except OSError as error:  # The events can still be served, from their files.
                 log.error("cannot write %d events back into the journal: %s", len(patches), error)
-                patches = []
-        return Mended(found, len(patches), rewritten)
+                patches = {}
+        return Mended(found, list(patches), rewritten)
+
+    def describe(self, stretch: Range) -> str:
+        return self.journal.describe(stretch[0])
+
+    def set_aside(self, stretches: Sequence[Range]) -> None:
+        try:
+            for start, end in stretches:
+                self.directory.set_aside(f"journal-{start}", self.journal.bytes_at(start, end))
+        except OSError as error:
+            log.error("cannot keep a copy of the journal's damaged part: %s", error)
+
+    def patrol(self, *, thorough: bool) -> tuple[list[Finding], list[Range]]:
+        names = [f"{checkpoints.FOLDER}/{checkpoint_name(at)}" for at in self.saved.recheck(thorough=thorough)]
+        if self.directory.read_format() is None:
+            self.directory.write_format()
+            names.append(FORMAT_FILE)
+        if self.directory.read_roster() is None:
+            names.append(ROSTER_FILE)
+        return [Finding(f"{name} is missing or damaged", MADE_AGAIN) for name in names], self.journal.cut_off()
 
     def scan(self, start: int, end: int, needles: Sequence[bytes] = ()) -> Scan:
         return self.journal.scan(start, end, needles)
@@ -147,14 +154,19 @@ class FileStore:
     def measure(self) -> Space:
         free = self._disk.space(self.location)
         size = min(RESERVE_SIZE, self._min_free // 4)
-        if size and free.size > self._min_free and RESERVE_FILE not in self._disk.names(self.location):
+        if size and free.size > self._min_free and self.directory.size(self.directory.path(RESERVE_FILE)) < size:
             with suppress(OSError):  # Tried again at the next measurement.
                 self._disk.replace(self.directory.path(RESERVE_FILE), [bytes(size)])
             free = self._disk.space(self.location)
         block = free.block if self._event_files else 0
         return Space(free.size - self._min_free, free.files - RESERVE_INODES, block)
 
-    def backup(self, end: int, last_seq: int, roster: Record) -> Iterator[tuple[str, bytes]]:
+    def backup(self, end: int, last_seq: int, roster: Record) -> tuple[int, Iterator[tuple[str, bytes]]]:
+        size = sum(min(end, s.end) - s.start for s in self.journal.segments if s.start < end)
+        size += sum(self.directory.size(self.saved.path(position)) for position in self.saved.good)
+        return size, self._pieces(end, last_seq, roster)
+
+    def _pieces(self, end: int, last_seq: int, roster: Record) -> Iterator[tuple[str, bytes]]:
         for position in self.saved.good:
             content = self.saved.content(position)
             for start in range(0, len(content), SLICE):
@@ -167,31 +179,61 @@ class FileStore:
         yield HEAD_FILE, Head(end, last_seq, self.checkpoints()[1]).encode()
         yield FORMAT_FILE, format_bytes()
 
+    def _make_fit(self, found: Survey) -> tuple[list[Range], int]:
+        """Returns what is still damaged in the part to be replayed, and how many events were put back there."""
+        self._prepare(found)
+        damaged = flaws(self.journal, found.start, found.end)
+        if not damaged:
+            return [], 0
+        log.warning("the journal is damaged; looking through the event files for what it held")
+        where = listed(list(dict.fromkeys(map(self.describe, damaged))))
+        if seqs := salvage.rebuild(self.journal, self.files, damaged):
+            self.findings.append(Finding(f"{where} lost {events_named(runs_of(seqs))}", "rebuilt from the event files"))
+            damaged = flaws(self.journal, found.start, found.end)
+        self.set_aside(damaged)
+        after_seq = next(self.saved.records(found.start))["last_seq"] if found.start else 0
+        files = self.files if self._event_files else None
+        self.findings += list(salvage.account(self.directory, self.journal, files, found, damaged, after_seq))
+        return damaged, len(seqs)
+
     def _prepare(self, found: Survey) -> None:
         """Make the directory fit to write to. A crash at any point here leaves it as recoverable as it was."""
         disk, directory = self._disk, self.directory
-        if disk.space(self.location).size < RESERVE_SIZE:
-            disk.remove(directory.path(RESERVE_FILE))
         for folder in (journal.FOLDER, checkpoints.FOLDER):
             disk.make_directory(directory.path(folder))
-        disk.sync_directory(os.path.dirname(self.location))
+        with suppress(PermissionError):  # A parent that we may not read is not one in which we made it.
+            disk.sync_directory(os.path.dirname(self.location))
         disk.sync_directory(self.location)
         self.journal.settle_tail(found.confirmed, found.end)
         self.saved.clear_away()
         if directory.read_format() is None:
             directory.write_format()
-        if found.roster is None and not found.end:
-            directory.write_roster({})
+        if found.roster is None:
+            directory.set_aside_file(ROSTER_FILE)
+            if not found.end:
+                directory.write_roster({})
+        if directory.read_head() is None:
+            directory.set_aside_file(HEAD_FILE)
         directory.write_head(Head(found.end, found.last_seq, found.start))
-        self.findings += [f"{fault}; it was made again from the journal" for fault in found.faults]
 
-    def _rebuild(self, damaged: list[Range]) -> int:
-        """Put back, from their files, the events whose records lay in the damaged stretches."""
-        log.warning("the journal is damaged; looking through the event files for what it held")
-        patches = []
-        for file in self.files.whole():
-            index = bisect_right(damaged, file.position, key=lambda stretch: stretch[0])
-            if index and file.position < damaged[index - 1][1]:
-                patches.append((file.position, file.line))
-        self.journal.patch(patches)
-        return len(patches)
+    def _replay(
+        self,
+        found: Survey,
+        damaged: list[Range],
+        restore: Callable[[Iterable[Record]], None],
+        apply: Callable[[Record, Place], None],
+    ) -> None:
+        if found.start:
+            if (size := self._disk.size(self.saved.path(found.start))) > SLICE:
+                log.info("reading a checkpoint of %d MiB", size >> 20)
+            restore(self.saved.records(found.start))
+        logged, skipped = found.start, []
+        for scan in self.journal.walk(found.start, found.end):
+            skipped += scan.missing
+            for position, line in scan.lines:
+                apply(lines.decode(line), place_of(position, len(line)))
+            if scan.next - logged > PROGRESS_EVERY:
+                logged = scan.next
+                log.info("reading the journal: %d%%", 100 * (logged - found.start) / (found.end - found.start))
+        if joined(skipped) != damaged:
+            raise self.directory.unsteady("the journal")

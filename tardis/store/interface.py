@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from tardis.place import Place, Record
+from tardis.store.findings import Finding
 
 Range = tuple[int, int]
 
@@ -22,6 +23,7 @@ class Batch:
     data: bytes
     time: str
     last_seq: int
+    ends_segment: bool = False
 
 
 @dataclass
@@ -61,8 +63,10 @@ class Scan(NamedTuple):
 class Mended(NamedTuple):
     lines: dict[Place, bytes]
     """The records that could be read from either copy."""
-    in_journal: int
-    in_files: int
+    in_journal: list[int]
+    """The events that were written back into the journal."""
+    in_files: list[str]
+    """The names of the second copies that were written again."""
 
 
 class Space(NamedTuple):
@@ -73,7 +77,7 @@ class Space(NamedTuple):
 
 class Store(Protocol):
     location: str
-    findings: list[str]
+    findings: list[Finding]
     """Repairs made to the store's own files, for the router to take and report."""
 
     def recover(self, restore: Callable[[Iterable[Record]], None], apply: Callable[[Record, Place], None]) -> Recovered:
@@ -89,13 +93,25 @@ class Store(Protocol):
         """The records that are whole. Damaged and absent ones are left out."""
 
     def mend(self, events: Sequence[tuple[int, Place]]) -> Mended:
-        """Writer. Compare each event's two copies, and rewrite a bad one from the other."""
+        """Writer. Compare each event's two copies, and rewrite a bad one from the other, or set both aside."""
 
     def scan(self, start: int, end: int, needles: Sequence[bytes] = ()) -> Scan:
         """The next slice of records from `start`; with needles, only those that contain one."""
 
     def scan_back(self, end: int, needles: Sequence[bytes]) -> Scan:
         """The slice that ends at `end`, oldest record first. Its `next` is where it begins."""
+
+    def describe(self, stretch: Range) -> str:
+        """Where a person finds this part of the journal. It does not block."""
+
+    def set_aside(self, stretches: Sequence[Range]) -> None:
+        """Writer. Keep what is left of these damaged parts, which clean-up would delete."""
+
+    def patrol(self, *, thorough: bool) -> tuple[list[Finding], list[Range]]:
+        """What has gone since recovery: other files, and stretches of the journal. Only `thorough` reads much.
+
+        It never runs beside `drop` or `save_checkpoint`. The caller has the roster and checkpoints written again.
+        """
 
     def copied_seqs(self) -> Iterator[list[int]]:
         """The events that have a second copy, a slice at a time."""
@@ -118,7 +134,7 @@ class Store(Protocol):
     def measure(self) -> Space:
         """What is free for new events."""
 
-    def backup(self, end: int, last_seq: int, roster: Record) -> Iterator[tuple[str, bytes]]:
-        """A data directory that holds the journal up to `end`, as pieces of files to append in order."""
+    def backup(self, end: int, last_seq: int, roster: Record) -> tuple[int, Iterator[tuple[str, bytes]]]:
+        """A data directory with the journal up to `end`: its rough size, and pieces of files to append in order."""
 
     def close(self) -> None: ...

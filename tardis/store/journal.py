@@ -1,6 +1,6 @@
 """The journal as files: each segment is named for the position of its first byte."""
 
-import errno
+import logging
 import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -9,14 +9,16 @@ from contextlib import suppress
 from tardis.place import Place, position_of, size_of
 from tardis.store import lines
 from tardis.store.directory import Directory
+from tardis.store.disk import NO_ROOM
 from tardis.store.interface import Batch, Range, Scan, Segment
+
+log = logging.getLogger("tardis.store")
 
 FOLDER = "journal"
 RESERVE_FILE = "reserve"
 SLICE = 1024 * 1024
 
 _NAME = re.compile(r"\d{16}\.jsonl")
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _NEARBY = 64 * 1024
 _COMMIT_SIZE = 256
 
@@ -40,6 +42,7 @@ class Journal:
         self._segment_size = segment_size
         self._folder = directory.path(FOLDER)
         self._reserved_to = 0
+        self._made_by_repair: set[int] = set()
 
     def path(self, start: int) -> str:
         return f"{self._folder}/{segment_name(start)}"
@@ -62,9 +65,10 @@ class Journal:
             self._write(batch)
         except OSError as error:
             self.roll, self._reserved_to = True, 0
-            if error.errno not in _NO_ROOM or not self._take_reserve(batch):
+            if error.errno not in NO_ROOM or not self._take_reserve(batch):
                 raise
             self._write(batch)
+        self.roll |= batch.ends_segment
 
     def read(self, places: Sequence[Place]) -> dict[Place, bytes]:
         """Records that lie close together are fetched in one read."""
@@ -84,22 +88,17 @@ class Journal:
             for place in ordered[first:last]:
                 offset = position_of(place) - start
                 line = data[offset : offset + size_of(place)]
-                if lines.is_whole(line):
+                if lines.is_whole_at(line, position_of(place)):
                     found[place] = line
             first = last
         return found
 
     def bytes_at(self, start: int, end: int) -> bytes:
-        """As much of the range as its first segment holds and the disk can read."""
+        """As much of the range as its first segment holds."""
         segment = self._segment_at(start)
         if segment is None or start >= segment.end:
             return b""
-        try:
-            return self._disk.read(self.path(segment.start), start - segment.start, min(end, segment.end) - start)
-        except OSError as error:
-            if error.errno not in (errno.ENOENT, errno.EIO):
-                raise
-            return b""
+        return self._directory.read(self.path(segment.start), start - segment.start, min(end, segment.end) - start)
 
     def scan(self, start: int, end: int, needles: Sequence[bytes] = ()) -> Scan:
         segment = self._segment_at(start)
@@ -138,16 +137,28 @@ class Journal:
         edges = zip([0, *(s.end for s in self.segments)], [*(s.start for s in self.segments), end], strict=True)
         return [(start, min(stop, end)) for start, stop in edges if start < min(stop, end)]
 
+    def cut_off(self) -> list[Range]:
+        """What the segments held once, and their files are now too short for."""
+        reached = [(s.start + self._directory.size(self.path(s.start)), s.end) for s in self.segments]
+        return [(start, end) for start, end in reached if start < end]
+
+    def describe(self, position: int) -> str:
+        segment = self._segment_at(position)
+        if segment and position < segment.end:
+            return f"{FOLDER}/{segment_name(segment.start)}"
+        return f"{FOLDER}/ after {segment_name(segment.start)}" if segment else f"the start of {FOLDER}/"
+
     def patch(self, records: Sequence[tuple[int, bytes]]) -> None:
         """Put records back where they belong, after setting aside what is there."""
+        self._directory.make_folder(FOLDER)
+        for position, line in records:
+            remains = self.bytes_at(position, position + len(line))
+            self._directory.set_aside(f"journal-{position}", remains)
         touched = set()
         for position, line in sorted(records):
-            self._directory.set_aside(f"journal-{position}", self.bytes_at(position, position + len(line)))
-            segment = self._segment_at(position)
-            if segment is None or position > segment.end + self._segment_size:
-                segment = Segment(position, position, segment.time if segment else "")
-            if segment_name(segment.start) not in self._disk.names(self._folder):
-                self._disk.write(self.path(segment.start), b"", new=True)
+            segment = self._segment_to_patch(position)
+            if segment.start not in touched:
+                self._make_writable(segment)
             # The line break before the record parts it from any damage there.
             lead = b"\n" if position > segment.start else b""
             self._disk.write(self.path(segment.start), lead + line, position - segment.start - len(lead))
@@ -162,10 +173,15 @@ class Journal:
         if self.segments:
             last = self.segments[-1]
             if last.end > end:
-                self._directory.set_aside(f"unfinished-{end}", self.bytes_at(end, last.end))
+                try:
+                    self._directory.set_aside(f"unfinished-{end}", self.bytes_at(end, last.end))
+                except OSError as error:  # It was never acked, so it is no reason to stay down.
+                    log.warning("cannot keep a copy of the write that the last stop cut short: %s", error)
                 self._disk.truncate(self.path(last.start), end - last.start)
                 self._put(last._replace(end=end, time=self._last_time(last.start, end)))
             tail = self.bytes_at(confirmed, end)
+            if confirmed < end and (len(tail) < end - confirmed or lines.sort_out(tail, confirmed)[1]):
+                raise self._directory.unsteady("the journal")
             self._disk.write(self.path(last.start), tail, confirmed - last.start if tail else 0, sync=True)
         self._disk.sync_directory(self._folder)
 
@@ -173,6 +189,23 @@ class Journal:
         self.segments = [segment for segment in self.segments if segment.start not in starts]
         for start in starts:
             self._disk.remove(self.path(start))
+
+    def _segment_to_patch(self, position: int) -> Segment:
+        """What belongs past a segment's end goes into a new one, which later records near it then share."""
+        segment = self._segment_at(position)
+        if segment and position < segment.end + self._segment_size * (segment.start in self._made_by_repair):
+            return segment
+        self._made_by_repair.add(position)
+        later = next((s.time for s in self.segments if s.start > position), "")
+        return Segment(position, position, later)
+
+    def _make_writable(self, segment: Segment) -> None:
+        path = self.path(segment.start)
+        if path in self._directory.unreadable:  # A write into part of a bad block would fail too.
+            self._disk.replace(path, [self._directory.read(path)])
+            self._directory.unreadable.discard(path)
+        elif not self._directory.size(path):
+            self._disk.write(path, b"", new=True)
 
     def _roll_if_due(self, batch: Batch) -> None:
         last = self.segments[-1] if self.segments and self.segments[-1].end == batch.start else None
@@ -182,9 +215,10 @@ class Journal:
             return
         path = self.path(batch.start)
         try:
+            self._directory.make_folder(FOLDER)
             self._disk.write(path, b"", new=True)
         except OSError as error:
-            if last is None or error.errno not in _NO_ROOM:
+            if last is None or error.errno not in NO_ROOM:
                 raise
             return  # With no inode for a new segment, the old one grows.
         self._begin(batch)
@@ -192,9 +226,8 @@ class Journal:
     def _take_reserve(self, batch: Batch) -> bool:
         """Make the reserve file the next segment. Its blocks are ours, however full others make the disk."""
         reserve = self._directory.path(RESERVE_FILE)
-        try:
-            size = self._disk.size(reserve)
-        except FileNotFoundError:
+        size = self._directory.size(reserve)
+        if not size:
             return False
         self._disk.rename(reserve, self.path(batch.start))
         self._reserved_to = batch.start + size
@@ -229,7 +262,7 @@ class Journal:
 
     def _last_time(self, start: int, end: int) -> str:
         size = min(_COMMIT_SIZE, end - start)
-        for _, line in lines.split(self._disk.read(self.path(start), end - start - size, size)):
+        for _, line in lines.split(self._directory.read(self.path(start), end - start - size, size)):
             if lines.has_op(line, b"commit") and lines.is_whole(line):
                 return str(lines.decode(line)["time"])
         return ""

@@ -1,6 +1,7 @@
 """One record as one line of JSON whose first field is a checksum of the rest."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from io import BytesIO
 from zlib import crc32
 
@@ -10,6 +11,7 @@ from tardis.place import Record
 
 _CHECKED_FROM = len(b'{"crc":"00000000')
 _SEED = crc32(b'",')
+_EVENT_HEADS = (b'","op":"event","at":', b'","op":"copy","at":')
 
 
 def encode(record: Record) -> bytes:
@@ -19,6 +21,13 @@ def encode(record: Record) -> bytes:
 
 def is_whole(line: bytes) -> bool:
     return line[:_CHECKED_FROM] == b'{"crc":"%08x' % crc32(line[_CHECKED_FROM:]) and line.endswith(b"}\n")
+
+
+def is_whole_at(line: bytes, position: int) -> bool:
+    """An event's record says where it belongs, so one that an edit has moved never passes for its neighbour."""
+    if line.startswith(_EVENT_HEADS, _CHECKED_FROM) and b'"at":%d,' % position not in line[:64]:
+        return False
+    return is_whole(line)
 
 
 def decode(line: bytes) -> Record:
@@ -47,11 +56,24 @@ def sort_out(
     )
     whole, damaged = [], []
     for start, line in found:
-        if is_whole(line):
+        if is_whole_at(line, start):
             whole.append((start, line))
-        else:
-            damaged.append((start, start + len(line)))
+            continue
+        cut = _end_of_damage(line, start)
+        damaged.append((start, start + cut))
+        if cut < len(line):
+            whole.append((start + cut, line[cut:]))
     return whole, damaged
+
+
+def _end_of_damage(line: bytes, position: int) -> int:
+    """Damage that takes a line break leaves the next record whole, at the end of a bad line."""
+    cut = line.rfind(b'{"crc":"')
+    if cut > 0 and is_whole_at(line[cut:], position + cut):
+        with suppress(orjson.JSONDecodeError):  # An event's headers can mimic a record, but not to the end.
+            decode(line[cut:])
+            return cut
+    return len(line)
 
 
 def _containing(data: bytes, position: int, needle: bytes) -> Iterator[tuple[int, bytes]]:

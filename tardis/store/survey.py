@@ -1,5 +1,6 @@
 """What a data directory holds, found without changing it: where the journal ends and what is damaged."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tardis.place import Record
@@ -32,7 +33,11 @@ def survey(directory: Directory, journal: Journal, checkpoints: Checkpoints, fil
     start = max(checkpoints.good, default=0)
 
     # Each of these is written only after the journal before it has been synced.
-    proofs = [known.position, start, *checkpoints.bad, _last_batch_start(journal)]
+    commit = _last_commit(journal)
+    proofs = [known.position, start, *checkpoints.bad, commit.get("from", 0)]
+    for last in journal.segments[-1:]:
+        # What cannot be read may have been acked, so it is never cut off as unfinished.
+        proofs.append(last.end if journal.path(last.start) in directory.unreadable else last.start)
     newest = next(files.whole(newest_first=True), None)
     if newest:
         proofs.append(newest.position + len(newest.line))
@@ -41,33 +46,37 @@ def survey(directory: Directory, journal: Journal, checkpoints: Checkpoints, fil
     faults = [f"checkpoints/{checkpoint_name(position)} is damaged" for position in checkpoints.bad]
     if known.checkpoint > max([start, *checkpoints.bad]):
         faults.append(f"checkpoints/{checkpoint_name(known.checkpoint)} is missing")
+    elif checkpoints.lacks_older():
+        faults.append("one of the two files in checkpoints/ is missing")
     if confirmed:
         small = {FORMAT_FILE: directory.read_format(), HEAD_FILE: head, ROSTER_FILE: roster}
         faults += [f"{name} is missing or damaged" for name, content in small.items() if content is None]
-    last_seq = max(known.last_seq, newest.seq if newest else 0)
-    return Survey(start, confirmed, _end_of_whole_batches(journal, confirmed), last_seq, roster, faults)
+    end = _end_of_whole_batches(journal, confirmed)
+    committed = commit["last_seq"] if commit and commit["from"] < end else 0
+    return Survey(start, confirmed, end, max(known.last_seq, newest.seq if newest else 0, committed), roster, faults)
 
 
 def flaws(journal: Journal, start: int, end: int) -> list[Range]:
-    """The stretches that are absent or fail their checksum, joined where they touch."""
+    """The stretches that are absent or fail their checksum."""
+    return joined(stretch for scan in journal.walk(start, end) for stretch in scan.missing)
+
+
+def joined(stretches: Iterable[Range]) -> list[Range]:
     found: list[Range] = []
-    for scan in journal.walk(start, end):
-        for first, last in scan.missing:
-            if found and found[-1][1] == first:
-                first = found.pop()[0]
-            found.append((first, last))
+    for first, last in stretches:
+        if found and found[-1][1] == first:
+            first = found.pop()[0]
+        found.append((first, last))
     return found
 
 
-def _last_batch_start(journal: Journal) -> int:
+def _last_commit(journal: Journal) -> Record:
     """A batch is written only once the one before it is synced, and its commit says where it began."""
-    if not journal.segments:
-        return 0
-    last = journal.segments[-1]
     commit = None
-    for scan in journal.walk(last.start, last.end, [b'"op":"commit"']):
-        commit = next((line for _, line in reversed(scan.lines) if lines.has_op(line, b"commit")), commit)
-    return max(last.start, int(lines.decode(commit)["from"]) if commit else 0)
+    for last in journal.segments[-1:]:
+        for scan in journal.walk(last.start, last.end, [b'"op":"commit"']):
+            commit = next((line for _, line in reversed(scan.lines) if lines.has_op(line, b"commit")), commit)
+    return lines.decode(commit) if commit else {}
 
 
 def _end_of_whole_batches(journal: Journal, confirmed: int) -> int:
