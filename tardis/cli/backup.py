@@ -1,0 +1,40 @@
+"""`tardis backup`."""
+
+import asyncio
+import signal
+from pathlib import Path
+
+import click
+
+from tardis.cli import remote
+from tardis.cli.options import url_option
+from tardis.cli.output import printable, say
+from tardis.cli.stages import stages
+from tardis.offline.backup import Copy, receive, require_empty
+from tardis.upkeep import Progress
+
+
+@click.command()
+@click.argument("target", metavar="DIR", type=click.Path(path_type=Path))
+@url_option
+def backup(target: Path, url: str | None) -> None:
+    """Copy a running router's data into DIR, which must be new or empty.
+
+    The copy holds everything that was acked before the command began. `tardis serve --data-dir DIR` starts from it.
+    """
+    require_empty(target)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # Both remove the half-made copy.
+    with stages("waiting for the router") as progress:
+        copy = asyncio.run(_fetch(target, url, progress))
+    for finding in copy.findings:
+        say(finding.problem)
+    if copy.findings:
+        raise click.ClickException(
+            printable(f"{target} was kept, but it shares the router's damage; run `tardis check --repair` there")
+        )
+    click.echo(printable(f"{target}: verified, up to seq {copy.last_seq:,}. Unfinished events: {copy.unfinished:,}."))
+
+
+async def _fetch(target: Path, url: str | None, progress: Progress) -> Copy:
+    async with remote.connect(url) as router, router.stream("GET", "backup") as response:
+        return await receive(response.content, target, progress)

@@ -1,0 +1,85 @@
+"""Examining a stopped router's directory. A check is a repair, rehearsed on a disk that keeps no change."""
+
+import os
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from tardis.config import Settings
+from tardis.errors import CannotStart
+from tardis.offline.stopped import work_on
+from tardis.router import Router
+from tardis.store.directory import Directory
+from tardis.store.disk import Disk
+from tardis.store.findings import Finding
+from tardis.store.journal import Journal
+from tardis.store.rehearsal import Rehearsal
+from tardis.upkeep import Progress
+
+State = Literal["repairable", "repaired", "beyond repair"]
+
+
+class Problem(NamedTuple):
+    state: State
+    problem: str
+    remedy: str
+
+
+@dataclass
+class Report:
+    problems: list[Problem]
+    unfinished: int = 0
+    """Events that are pending or dead for some client id."""
+
+    @property
+    def ok(self) -> bool:
+        return all(problem.state == "repaired" for problem in self.problems)
+
+
+async def check(settings: Settings, progress: Progress) -> Report:
+    root = str(settings.storage.data_dir.absolute())
+    _require_ours(root)
+    report = Report([])
+
+    async def examine(router: Router) -> None:
+        await router.upkeep.examine(progress)
+        report.unfinished = len(router.ledger.events.live)
+
+    report.problems = _problems(await work_on(settings, Rehearsal(root), examine), "repairable")
+    return report
+
+
+async def repair(settings: Settings, progress: Progress) -> Report:
+    """A second check afterwards has the last word on what is still wrong."""
+    before = await check(settings, progress)
+    if before.ok:
+        return before
+    if os.stat(root := settings.storage.data_dir).st_uid != os.geteuid():
+        raise CannotStart(f"{root} belongs to another user, who could not read what a repair writes; run it as them")
+
+    async def mend(router: Router) -> None:
+        await router.upkeep.examine(progress)
+        router.cleanup.after_damage()
+        while router.cleanup.checkpoints_owed:
+            await router.cleanup.checkpoint()
+
+    done = _problems(await work_on(settings, Disk(), mend), "repaired")
+    after = await check(settings, progress)
+    left = {problem.problem for problem in after.problems}
+    return Report([problem for problem in done if problem.problem not in left] + after.problems, after.unfinished)
+
+
+def _problems(findings: list[Finding], state: State) -> list[Problem]:
+    return [Problem("beyond repair" if f.lost else state, f.problem, f.remedy) for f in dict.fromkeys(findings)]
+
+
+def _require_ours(root: str) -> None:
+    """Any one of its files may be what is damaged, so either of two signs will do."""
+    directory = Directory(Disk(), root)
+    if os.path.isdir(root):
+        directory.open()
+        directory.close()
+        journal = Journal(directory, segment_size=0)
+        journal.find_segments()
+        if directory.read_format() or directory.read_head() or any(segment.time for segment in journal.segments):
+            return
+    raise CannotStart(f"{root} is not a Tardis data directory; name one with --data-dir or --config")
