@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 
-.PHONY: run demo test check format pins
+.PHONY: run demo test check format pins soak
 
 run: .venv/run.stamp
 	$(BIN)/tardis serve
@@ -22,6 +22,10 @@ check: .venv/dev.stamp
 format: .venv/dev.stamp
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+# Ten minutes of kills and freezes. It fails if an acked event is lost.
+soak: .venv/run.stamp
+	$(BIN)/python -m tests.faults.soak
 
 # Moves every pin in constraints.txt to the newest release that pyproject.toml allows.
 pins:
