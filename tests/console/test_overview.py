@@ -57,6 +57,23 @@ async def test_the_page_says_when_the_router_stops_and_shows_its_repairs_once_it
     await expect(page.get_by_title("No live node declares")).to_have_text("invoice.*")
 
 
+async def test_an_event_beyond_repair_raises_an_alarm_and_cannot_be_resent(start_router, open_page):
+    router = start_router(storage_event_files="false")
+    router.pull("billing", "invoice.*")
+    router.publish("invoice.paid", "seventeen")
+    await router.restart(signal.SIGTERM)  # The event is then no longer in memory.
+    with min((router.data / "journal").glob("*.jsonl")).open("r+b") as journal:
+        journal.seek(journal.read().index(b"seventeen"))
+        journal.write(b"X")
+    assert router.pull("billing", "invoice.*") == []
+
+    page = await open_page(router.url)
+    await expect(page.get_by_role("alert")).to_contain_text("Damage beyond repair")
+    await page.get_by_role("link", name="billing 1 dead letter").click()
+    await expect(rows(page)).to_contain_text("seq 1 is damaged beyond repair")
+    await expect(rows(page).get_by_role("button")).to_have_text(["Discard"])
+
+
 async def test_a_router_that_falls_silent_counts_as_lost_until_it_speaks_again(router, open_page):
     page = await open_page("about:blank")
     await page.clock.install()

@@ -41,7 +41,7 @@ function eventsButton(id, path, filter, which) {
   const countFirst = async (_, watching) => {
     const { count } = await job(clientPath(id, path), { ...filter, dry_run: true }, watching);
     if (!count) return { text: path === "pending/retry" ? "No matching event is waiting for a retry." : "No event matches any more." };
-    const later = which && " Events that come to match before you confirm are included.";
+    const later = which && " Any more that match when you confirm are included.";
     return { text: [`${some(count, noun)} of `, name(id), ` ${effect}.${later}`], verb, danger, run };
   };
   const onclick = () => (confirm || which ? ask(`${label}?`, { text: COUNTING, run: countFirst }) : atOnce(run));

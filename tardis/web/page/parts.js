@@ -1,7 +1,7 @@
 // The pieces that views are made of. A tone is "good", "info", "warn", "bad" or "quiet".
 
 import { h } from "./dom.js";
-import { clock, count, sentence } from "./format.js";
+import { clock, count, sentence, short } from "./format.js";
 import { redraw } from "./frames.js";
 import { icon } from "./icons.js";
 import { keep } from "./resources.js";
@@ -23,10 +23,11 @@ export const button = (label, onclick, kind) => h("button.button", { type: "butt
 export const buttons = (...content) => h("div.buttons", content);
 export const empty = (title, text) => h("div.empty", h("strong", title), text && h("p", text));
 
-/** Zeros recede, so that what is not zero stands out. */
+/** Zeros recede, so that what is not zero stands out. A number too long for a column is rounded. */
 export function figure(number, { href, tone } = {}) {
   if (!number) return h("span.faint", "0");
-  return h(href ? "a" : "span", { href, class: tone && `toned ${tone}` }, count(number));
+  const fits = number < 10_000_000;
+  return h(href ? "a" : "span", { href, class: tone && `toned ${tone}`, title: !fits && count(number) }, fits ? count(number) : short(number));
 }
 
 export function tile(label, value, note, { tone, href } = {}) {
