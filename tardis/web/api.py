@@ -14,7 +14,9 @@ from tardis.router import Router
 from tardis.web import models
 from tardis.web.access import Access, Rights
 from tardis.web.bodies import Bodies, events_in
+from tardis.web.cloudevents import incoming, outgoing
 from tardis.web.gate import rights_of
+from tardis.web.openapi import Description
 from tardis.web.replies import reply, stored
 from tardis_client.protocol import check_client_id
 
@@ -27,6 +29,7 @@ class Api:
         self._access = access
         self._bodies = bodies
         self.routes = [
+            Route("/openapi.json", Description().serve),
             Route("/v1/events", self.publish, methods=["POST"]),
             *(
                 Route(f"/v1/clients/{{client}}/{endpoint.__name__}", endpoint, methods=["POST"])
@@ -38,8 +41,9 @@ class Api:
         rights = rights_of(request)
         body = await self._bodies.take(request)
         await stored(self._router.log.has_room())
-        events, is_array = events_in(body)
-        publishers = [event.publisher or _default_publisher(rights) for event in events]
+        headers, named = request.headers, request.query_params.get("publisher")
+        events, is_array = incoming.events_in(headers, body) if incoming.is_cloudevents(headers) else events_in(body)
+        publishers = [event.publisher or _default_publisher(rights, named) for event in events]
         for publisher in dict.fromkeys(publishers):
             rights.act_as(publisher)
         fields = [event.model_dump(exclude={"publisher"}, exclude_none=True) for event in events]
@@ -49,6 +53,8 @@ class Api:
     async def pull(self, request: Request) -> Response:
         client_id, rights = _client_id(request), rights_of(request)
         pull = await self._bodies.read(request, models.Pull)
+        if pull.max > 1 and pull.cloudevents in ("binary", "structured"):
+            raise Refusal("invalid", f'max: {pull.cloudevents} mode carries one event; use "batch" for more')
         for pattern in pull.types:
             rights.subscribe(pattern)
 
@@ -68,12 +74,10 @@ class Api:
             self._access.require(rights)
             raise ClientDisconnect
         delivery = self._router.settings.delivery
-        return reply(
-            {
-                "events": list(map(orjson.Fragment, pulling.result())),
-                "lease_seconds": min(delivery.ack_timeout, delivery.node_timeout),
-            }
-        )
+        lease_seconds = min(delivery.ack_timeout, delivery.node_timeout)
+        if pull.cloudevents:
+            return outgoing.answer(pull.cloudevents, pulling.result(), lease_seconds)
+        return reply({"events": list(map(orjson.Fragment, pulling.result())), "lease_seconds": lease_seconds})
 
     async def ack(self, request: Request) -> Response:
         client_id, body = _client_id(request), await self._bodies.read(request, models.Settle)
@@ -104,8 +108,10 @@ def _client_id(request: Request) -> str:
     return client_id
 
 
-def _default_publisher(rights: Rights) -> str:
-    """A token that names exactly one client id publishes as that id."""
+def _default_publisher(rights: Rights, named: str | None) -> str:
+    """Unless the URL names one, a token that names exactly one client id publishes as that id."""
+    if named is not None:
+        return check_client_id(named)
     clients = rights.token.clients
     if len(clients) == 1 and "*" not in clients[0]:
         return check_client_id(clients[0])

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections.abc import Sized
 from typing import Any, NoReturn, TypeVar
 
 import orjson
@@ -27,7 +28,7 @@ class Bodies:
 
     async def read(self, request: Request, shape: type[Shape]) -> Shape:
         body = await self.take(request)
-        return models.parse(shape.model_validate_json, _encode(_decode(body or b"{}")))
+        return models.parse(shape.model_validate_json, encode(decode(body or b"{}")))
 
     async def take(self, request: Request) -> bytearray:
         """The body counts against the budget until the request ends, because what is made from it lives as long."""
@@ -65,24 +66,37 @@ class Bodies:
 
 def events_in(body: bytearray) -> tuple[list[models.Event], bool]:
     """The events of a publish, and whether they came as an array."""
-    document = _decode(body)
+    document = decode(body)
     is_array = isinstance(document, list)
     items = document if is_array else [document]
-    if len(items) > MAX_BATCH:
-        raise Refusal("too_large", f"batch has {len(items):,} events; the limit is {MAX_BATCH:,}")
+    check_batch(items)
     events = []
     for index, item in enumerate(items):
         if isinstance(item, dict) and not isinstance(item.get("payload", ""), str):
-            item["payload"] = _encode(item["payload"]).decode()
+            item["payload"] = encode(item["payload"]).decode()
         where = f"event {index}: " if is_array else ""
-        events.append(models.parse(models.Event.model_validate_json, _encode(item), where))
+        if isinstance(item, dict) and "specversion" in item:
+            media_type = f"application/cloudevents{'-batch' if is_array else ''}+json"
+            raise Refusal("invalid", f"{where}this is a CloudEvent; send it with Content-Type: {media_type}")
+        events.append(models.parse(models.Event.model_validate_json, encode(item), where))
     return events, is_array
 
 
-def _decode(body: bytes | bytearray) -> Any:
+def check_batch(items: Sized) -> None:
+    if len(items) > MAX_BATCH:
+        raise Refusal("too_large", f"batch has {len(items):,} events; the limit is {MAX_BATCH:,}")
+
+
+def decode(body: bytes | bytearray) -> Any:
+    try:
+        return decode_text(body.decode(json.detect_encoding(body)))
+    except UnicodeDecodeError as error:
+        raise Refusal("invalid", f"the body is not JSON: {error}") from None
+
+
+def decode_text(text: str) -> Any:
     """Numbers stay as the text they came in, so none is rounded."""
     try:
-        text = body.decode(json.detect_encoding(body))
         models.check_values(text)
         return json.loads(text, parse_int=orjson.Fragment, parse_float=orjson.Fragment, parse_constant=_refuse)
     except RecursionError:
@@ -91,7 +105,7 @@ def _decode(body: bytes | bytearray) -> Any:
         raise Refusal("invalid", f"the body is not JSON: {error}") from None
 
 
-def _encode(value: Any) -> bytes:
+def encode(value: Any) -> bytes:
     try:
         return orjson.dumps(value)
     except orjson.JSONEncodeError as error:

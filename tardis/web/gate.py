@@ -35,9 +35,9 @@ def ending_of(connection: HTTPConnection) -> ExitStack:
     return ending
 
 
-def _is_public(path: str) -> bool:
-    """The page's files hold no data, and must load for its login to show."""
-    return path in ("/", "/healthz", "/livez") or path.startswith("/page/")
+def is_public(path: str) -> bool:
+    """None of these holds any data, and the page's files must load for its login to show."""
+    return path in ("/", "/healthz", "/livez", "/openapi.json") or path.startswith("/page/")
 
 
 class Gate:
@@ -61,7 +61,7 @@ class Gate:
         headers = Headers(scope=scope)
         try:
             self._access.check_site(headers)
-            if not _is_public(scope["path"]):
+            if not is_public(scope["path"]):
                 scope["rights"] = self._access.identify(headers)
             if scope["type"] == "websocket" and scope["path"] != "/v1/ws":
                 raise Refusal("not_found", "the router's WebSocket is at /v1/ws")

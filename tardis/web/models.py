@@ -34,6 +34,7 @@ Delay = Annotated[float, Field(ge=0, le=MAX_DELAY)]
 MaxAttempts = Annotated[int, Field(ge=1, le=2**31)]
 Counter = Annotated[int, Field(ge=0, lt=2**53)]
 Since = Literal["now", "earliest"] | AwareDatetime | None
+Mode = Literal["binary", "structured", "batch"]
 
 
 class Model(BaseModel):
@@ -58,6 +59,7 @@ class Pull(Model):
     since: Since = None
     max_attempts: MaxAttempts | None = None
     node: NodeName = "http"
+    cloudevents: Mode | None = None
 
     def wishes(self) -> list[Wish]:
         return [Wish(pattern, self.since, self.max_attempts) for pattern in self.types]

@@ -14,8 +14,8 @@ Result = TypeVar("Result")
 STORED_WITHIN = 30.0
 
 
-def reply(content: Any, status: int = 200) -> Response:
-    return Response(orjson.dumps(content, option=orjson.OPT_APPEND_NEWLINE), status, media_type="application/json")
+def reply(content: Any, status: int = 200, media_type: str = "application/json") -> Response:
+    return Response(orjson.dumps(content, option=orjson.OPT_APPEND_NEWLINE), status, media_type=media_type)
 
 
 def refuse(refusal: Refusal) -> Response:

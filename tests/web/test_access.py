@@ -103,7 +103,7 @@ async def test_every_route_but_the_page_and_the_probes_needs_a_token_with_rights
         (method, route.path_format.format(**dict.fromkeys(route.param_convertors, "x")))
         for route in routes
         for method in getattr(route, "methods", set()) - {"HEAD"}
-        if route.path not in ("/", "/healthz", "/livez")
+        if route.path not in ("/", "/healthz", "/livez", "/openapi.json")
     ]
     assert ("POST", "/v1/clients/x/ack") in tried
     for method, path in tried:
@@ -113,7 +113,7 @@ async def test_every_route_but_the_page_and_the_probes_needs_a_token_with_rights
         for token, expected in [("", UNAUTHORIZED), (nobody + "x", UNAUTHORIZED), (nobody, no_right)]:
             assert refusal(router.request(path, body, method=method, token=token)) == expected, path
     assert refusal(exchange(router, head("GET", "/v1/ws", HANDSHAKE))) == UNAUTHORIZED
-    for path in ("/", "/healthz", "/livez"):
+    for path in ("/", "/healthz", "/livez", "/openapi.json"):
         with dial(router, head("GET", path)) as peer:
             assert response_on(peer).status == 200
 

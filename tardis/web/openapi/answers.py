@@ -1,0 +1,266 @@
+"""The shapes of answers. The router does not build its answers from these; the tests hold it to them."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from tardis.core.actions import State
+from tardis.errors import STATUS
+
+
+class Answer(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+
+class Error(Answer):
+    code: Annotated[str, Field(json_schema_extra={"enum": [*STATUS]})]
+    message: str
+
+
+class Refusal(Answer):
+    """Codes are stable; messages are for people. Unless the status is 500 or 503, nothing was stored."""
+
+    error: Error
+
+
+class Receipt(Answer):
+    id: str
+    seq: int
+    duplicate: bool
+    subscribers: list[str]
+
+
+class StoredEvent(Answer):
+    id: str
+    seq: int
+    type: str
+    key: str | None
+    publisher: str
+    published_at: datetime
+    headers: dict[str, str]
+    payload: str
+
+
+class LeasedEvent(StoredEvent):
+    lease: str
+    attempt: int
+
+
+class Pulled(Answer):
+    events: list[LeasedEvent]
+    lease_seconds: float
+
+
+class Settled(Answer):
+    """The leases that had no effect."""
+
+    unknown: list[str]
+    stale: list[str]
+
+
+class Unsubscribed(Answer):
+    discarded: int
+
+
+class ShownEvent(StoredEvent):
+    payload_length: int | None = Field(default=None, description="Given when `preview` cut the payload.")
+
+
+class FoundEvent(ShownEvent):
+    subscribers: list[str]
+
+
+class Found(Answer):
+    events: list[FoundEvent]
+    next: int | None = Field(description="The `cursor` of the next page.")
+
+
+class Passed(Answer):
+    events: list[ShownEvent]
+    missed: bool
+
+
+class Attempt(Answer):
+    attempt: int
+    time: datetime
+    ended: datetime | None
+    node: str | None
+    outcome: str
+    error: str | None
+
+
+class Waiting(Answer):
+    node: str | None = Field(default=None, description="Who holds it, if it is in flight.")
+    due: datetime | None = Field(default=None, description="When it is next tried, if it is delayed or backing off.")
+    behind: int | None = Field(default=None, description="The seq that it waits for, if it is blocked.")
+
+
+class Held(Waiting):
+    state: State
+    attempts: int
+    last_failure: Attempt | None
+    error: str | None
+
+
+class HeldEvent(ShownEvent, Held):
+    pass
+
+
+class DamagedEvent(Held):
+    """An event whose record is beyond repair."""
+
+    seq: int
+    damaged: Literal[True]
+
+
+class HeldEvents(Answer):
+    events: list[HeldEvent | DamagedEvent]
+    next: int | None = Field(description="The `cursor` of the next page.")
+
+
+class Action(Answer):
+    action: str
+    time: datetime
+
+
+class Delivery(Waiting):
+    client: str
+    state: Literal[State, "acked", "discarded", "finished"]
+    attempts: list[Attempt]
+    attempts_omitted: int
+    actions: list[Action]
+
+
+class TracedEvent(ShownEvent):
+    due: datetime | None
+    deliveries: list[Delivery]
+    note: str | None
+
+
+class Progress(Answer):
+    count: int
+    progress: float
+
+
+class Done(Answer):
+    count: int
+    dry_run: bool
+
+
+class Replayed(Done):
+    history_from: datetime | None = Field(description="Where history begins, if that is later than `since`.")
+
+
+class Removed(Done):
+    pending: int
+    dead: int
+
+
+class Paused(Answer):
+    paused: list[str]
+
+
+class Counts(Answer):
+    nodes: int
+    published: int
+    delivered: int
+    acked: int
+    failed: int
+    pending: int
+    in_flight: int
+    delayed: int
+    dead: int
+
+
+class Node(Answer):
+    name: str
+    transport: Literal["http", "ws"]
+    last_heard: datetime
+    in_flight: int
+
+
+class ClientStatus(Counts):
+    id: str
+    subscriptions: list[str]
+    undeclared: list[str]
+    paused: list[str]
+    publishes: dict[str, int]
+    node_list: list[Node]
+    backing_off: int
+    oldest_pending_at: datetime | None
+    catching_up: bool
+
+
+class BlockedKey(Answer):
+    key: str
+    waiting: int
+    event: HeldEvent | DamagedEvent
+
+
+class ClientDetails(ClientStatus):
+    max_attempts: dict[str, int | None]
+    received: dict[str, int]
+    blocked_keys: list[BlockedKey]
+
+
+class Disk(Answer):
+    journal_bytes: int
+    event_files: int
+    free_bytes: int
+    history_from: datetime | None
+
+
+class Attention(Answer):
+    kind: str
+    message: str
+    client: str | None = None
+    type: str | None = None
+    count: int | None = None
+
+
+class Status(Answer):
+    version: str
+    started_at: datetime
+    accepting_publishes: bool
+    totals: Counts
+    oldest_pending_at: datetime | None
+    disk: Disk
+    attention: list[Attention]
+    attention_more: int
+    repairs: list[dict[str, object]]
+    clients: list[ClientStatus]
+
+
+class Sample(Answer):
+    """Events a second, and the number pending."""
+
+    time: datetime
+    published: float
+    acked: float
+    failed: float
+    pending: int
+
+
+class History(Answer):
+    every: float
+    samples: list[Sample]
+
+
+class Flow(Answer):
+    client: str
+    type: str
+    count: int
+
+
+class Traffic(Answer):
+    published: list[Flow]
+    received: list[Flow]
+
+
+class Health(Answer):
+    accepting_publishes: bool
+
+
+class Alive(Answer):
+    alive: Literal[True]

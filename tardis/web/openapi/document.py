@@ -1,0 +1,130 @@
+"""The OpenAPI document, put together from the routes and their models."""
+
+from tardis import __version__
+from tardis.errors import STATUS
+from tardis.web.cloudevents import attributes
+from tardis.web.cloudevents.incoming import BATCH, STRUCTURED
+from tardis.web.gate import is_public
+from tardis.web.openapi import answers
+from tardis.web.openapi.routes import JSON, OPERATIONS, STREAM, Operation
+from tardis.web.openapi.schemas import CLIENT_ID, NAME, Schema, ref, schemas_of
+from tardis.web.operate import LINES
+from tardis_client.protocol import MAX_BATCH
+
+_IN_PATHS = {"client": CLIENT_ID, "id": NAME, "file": {"type": "string", "minLength": 1, "examples": ["main.js"]}}
+
+
+def document() -> Schema:
+    operations = [(tag, operation) for tag, some in OPERATIONS.items() for operation in some]
+    shapes = [shape for _, operation in operations for shape in (operation.takes, operation.answer) if shape]
+    schemas = schemas_of(dict.fromkeys([*shapes, answers.Refusal, answers.Progress]))
+    paths: dict[str, Schema] = {}
+    queries = set()
+    for tag, operation in operations:
+        method, path = operation.route.split()
+        described = {"tags": [tag], **_describe(operation, path)}
+        if operation.takes and method == "GET":
+            queries.add(operation.takes.__name__)
+            described["parameters"] += _query(schemas[operation.takes.__name__])
+        elif operation.takes:
+            required = "required" in schemas[operation.takes.__name__]
+            described["requestBody"] = {"required": required, "content": {JSON: {"schema": ref(operation.takes)}}}
+        paths.setdefault(path, {})[method.lower()] = described
+    _complete_publish(paths["/v1/events"]["post"])
+    _complete_pull(paths["/v1/clients/{client}/pull"]["post"]["responses"])
+    return {
+        "openapi": "3.1.0",
+        "info": {
+            "title": "Tardis",
+            "version": __version__,
+            "description": "An event router. Answers may gain fields. The WebSocket at `/v1/ws` is not described here.",
+        },
+        "security": [{"token": []}],
+        "paths": paths,
+        "components": {
+            "schemas": {name: schema for name, schema in schemas.items() if name not in queries},
+            "responses": {f"Refused{status}": _refusal(status) for status in sorted(set(STATUS.values()))},
+            "securitySchemes": {
+                "token": {"type": "http", "scheme": "bearer", "description": "Needed if the router has tokens."}
+            },
+        },
+    }
+
+
+def _describe(operation: Operation, path: str) -> Schema:
+    statuses = {400, 403, 405, 413, 429, 500, 503}
+    statuses |= set() if is_public(path) else {401}
+    statuses |= {404} if "{" in path else set()
+    statuses |= {408, 409, 507} if operation.route.startswith("POST") else set()
+    refusals = {str(status): {"$ref": f"#/components/responses/Refused{status}"} for status in sorted(statuses)}
+    return {
+        "operationId": operation.name,
+        "summary": operation.summary,
+        **({"security": []} if is_public(path) else {}),
+        "parameters": [
+            {"name": name, "in": "path", "required": True, "schema": schema}
+            for name, schema in _IN_PATHS.items()
+            if f"{{{name}}}" in path
+        ],
+        "responses": {"200": _success(operation), **refusals},
+    }
+
+
+def _success(operation: Operation) -> Schema:
+    if operation.answer is None:
+        return {"description": "The content.", "content": {operation.media_type: {}}}
+    description, content = "Done.", {operation.media_type: {"schema": ref(operation.answer)}}
+    if operation.media_type == STREAM:
+        description = "Server-sent events. The schema is that of each one's `data`."
+    if operation.is_job:
+        description = f"The result. With `Accept: {LINES}`, lines of progress and then the result or a refusal."
+        content[LINES] = {"schema": {"anyOf": [ref(answers.Progress), ref(operation.answer), ref(answers.Refusal)]}}
+    return {"description": description, "content": content}
+
+
+def _refusal(status: int) -> Schema:
+    codes = " or ".join(f"`{code}`" for code in STATUS if STATUS[code] == status)
+    return {"description": f"Refused as {codes}.", "content": {JSON: {"schema": ref(answers.Refusal)}}}
+
+
+def _query(model: Schema) -> list[Schema]:
+    """A query string has no null: a parameter is left out instead."""
+    parameters = []
+    for name, field in model["properties"].items():
+        schema = field["anyOf"][0] if "anyOf" in field else field
+        parameters.append(
+            {"name": name, "in": "query", "required": name in model.get("required", ()), "schema": schema}
+        )
+    return parameters
+
+
+def _array(item: Schema) -> Schema:
+    return {"type": "array", "items": item, "maxItems": MAX_BATCH}
+
+
+def _complete_publish(publish: Schema) -> None:
+    content = publish["requestBody"]["content"]
+    for one in (content[JSON], publish["responses"]["200"]["content"][JSON]):
+        one["schema"] = {"oneOf": [one["schema"], _array(one["schema"])]}
+    content |= {STRUCTURED: {"schema": ref("CloudEvent")}, BATCH: {"schema": _array(ref("CloudEvent"))}}
+    headers = ", ".join(f"`{attributes.PREFIX}{name}`" for name in attributes.REQUIRED)
+    publish["description"] = (
+        f"An array gets an array of receipts. A request with the headers {headers} is a CloudEvent in binary mode: "
+        "its body is the data, of any content type."
+    )
+    about = "The client id of events that name no publisher."
+    publish["parameters"].append({"name": "publisher", "in": "query", "description": about, "schema": CLIENT_ID})
+
+
+def _complete_pull(responses: Schema) -> None:
+    leased = ref("LeasedCloudEvent")
+    responses["200"]["content"] |= {STRUCTURED: {"schema": leased}, BATCH: {"schema": _array(leased)}, "*/*": {}}
+    responses["200"]["description"] = (
+        "The leased events. With `cloudevents`, they are in that mode. In binary mode the body is one event's data, "
+        "in its own content type, and no schema here applies to it."
+    )
+    responses["200"]["headers"] = {
+        attributes.PREFIX + name: {"description": "In binary mode.", "schema": {"type": "string"}}
+        for name in (*attributes.REQUIRED, *attributes.OF_DELIVERY)
+    }
+    responses["204"] = {"description": "No event came, in CloudEvents' binary or structured mode."}

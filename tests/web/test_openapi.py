@@ -1,0 +1,179 @@
+import json
+import re
+import subprocess
+import sys
+import urllib.request
+
+import jsonschema
+import pytest
+import schemathesis
+from hypothesis import HealthCheck, Phase, given, settings
+from openapi_spec_validator import validate
+from schemathesis import GenerationMode
+from schemathesis.checks import not_a_server_error
+from schemathesis.specs.openapi import checks
+from starlette.routing import Mount, WebSocketRoute
+
+from tardis.config import Settings
+from tardis.router import Router
+from tardis.web.access import Access
+from tardis.web.app import create_app
+from tardis.web.openapi.routes import OPERATIONS, STREAM
+from tests.harness import PATIENCE, wait_for
+from tests.web.peers import Node
+
+TOKEN = "the-admin-token-of-this-test"
+SETTINGS = {"auth_admin_token": TOKEN, "token": TOKEN, "delivery_retry_first": "5m"}
+AUTHORIZED = {"Authorization": f"Bearer {TOKEN}"}
+ALL = [operation for some in OPERATIONS.values() for operation in some]
+ENDING = [operation for operation in ALL if operation.media_type != STREAM]
+CONFORMS = [
+    not_a_server_error,
+    checks.status_code_conformance,
+    checks.content_type_conformance,
+    checks.response_headers_conformance,
+    checks.response_schema_conformance,
+]
+
+
+@pytest.fixture(scope="module")
+def document(shared_router):
+    return shared_router.call("/openapi.json", token="")
+
+
+@pytest.fixture(scope="module")
+def api(document, shared_router):
+    schema = schemathesis.openapi.from_dict(document)
+    schema.config.update(base_url=shared_router.url)
+    schema.config.checks.negative_data_rejection.expected_statuses = ["400", "401", "404", "413"]
+    return schema
+
+
+def busy_client(router, name):
+    """A client id with an event that is acked, dead, backing off, in flight, blocked, delayed and waiting."""
+    router.pull(name, name)
+    router.publish(name, "the payload", id=name, headers={"a": "b"})
+    for key in (None, None, "k", None, "k"):
+        router.publish(name, "the payload", key=key)
+    router.publish(name, "the payload", delay=3600)
+    dead, acked, _, failing, _ = router.pull(name, name, max=5)
+    router.ack(name, [acked])
+    router.call(f"/v1/clients/{name}/nack", {"leases": [dead["lease"]], "reject": True, "error": "no"})
+    router.call(f"/v1/clients/{name}/nack", {"leases": [failing["lease"]]})
+    router.publish(name, "the payload")
+
+
+def assert_fits(document, schema, value):
+    jsonschema.Draft202012Validator(schema | {"components": document["components"]}).validate(value)
+
+
+def content_of(document, operation):
+    method, path = operation.route.split()
+    return document["paths"][path][method.lower()]["responses"]["200"]["content"]
+
+
+def opened(router, path, body=None, **headers):
+    request = urllib.request.Request(router.url + path, body, AUTHORIZED | headers)
+    return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=PATIENCE)
+
+
+def test_the_document_is_valid_openapi(document):
+    validate(document)
+
+
+def test_the_document_has_every_route_and_no_other(document):
+    defaults, served = Settings(), set()
+    for route in create_app(Router(defaults, store=None), Access(defaults.auth)).app.routes:
+        if isinstance(route, Mount):
+            served.add(("get", route.path + "/{file}"))
+        elif not isinstance(route, WebSocketRoute):
+            served |= {(method.lower(), route.path_format) for method in route.methods - {"HEAD"}}
+    assert {(method, path) for path, methods in document["paths"].items() for method in methods} == served
+
+
+def test_a_route_needs_a_token_just_when_the_document_says_so(document, api):
+    for operation in ALL:
+        method, path = operation.route.split()
+        values = dict.fromkeys(re.findall("{(.*?)}", path), "main.js")
+        case = api[path][method].Case(path_parameters=values)
+        response = case.call_and_validate(checks=CONFORMS)
+        needs_token = document["paths"][path][method.lower()].get("security", document["security"])
+        assert response.status_code == (401 if needs_token else 200), operation.route
+
+
+def test_nothing_of_the_document_is_made_or_imported_at_the_start():
+    code = "import sys, tardis.web.server; print([name for name in sys.modules if 'web.openapi' in name])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "['tardis.web.openapi']\n"
+
+
+@pytest.mark.parametrize("operation", ENDING, ids=lambda operation: operation.name)
+def test_a_good_request_succeeds_with_the_described_answer(shared_router, api, name, operation):
+    busy_client(shared_router, name)
+    if operation.name == "history":
+        wait_for(lambda: shared_router.call("/v1/status/history")["samples"])
+    method, path = operation.route.split()
+    values = {key: "main.js" if key == "file" else name for key in re.findall("{(.*?)}", path)}
+    bodies = {
+        "publish": [{"type": name, "payload": {}}],
+        "pull": {"types": [name]},
+        "unsubscribe": {"types": ["other"]},
+        "remove": {"dry_run": True},
+    } | {verb: {"leases": ["unknown"]} for verb in ("ack", "extend", "nack")}
+    if operation.name == "unsubscribe":
+        with Node(shared_router, TOKEN) as node:
+            node.greet(name).ask("declare", subscriptions=[{"type": "other"}])
+            node.ask("goodbye")
+    if operation.name == "resume":
+        shared_router.call(f"/v1/clients/{name}/pause", {})
+    body = {"body": bodies.get(operation.name, {}), "media_type": "application/json"} if method == "POST" else {}
+    case = api[path][method].Case(path_parameters=values, **body)
+    response = case.call_and_validate(headers=AUTHORIZED, checks=CONFORMS)
+    assert response.status_code == 200, response.text
+
+
+def test_streams_progress_and_cloudevents_have_their_described_shapes(shared_router, document, name):
+    busy_client(shared_router, name)
+    for operation in ALL:
+        path, content = operation.route.split()[1].format(client=name, id="", file=""), content_of(document, operation)
+        if operation.media_type == STREAM:
+            with opened(shared_router, path) as stream:
+                messages = (json.loads(line[5:]) for line in stream if line.startswith(b"data:"))
+                for _ in range(2):
+                    assert_fits(document, content[STREAM]["schema"], next(messages))
+                    shared_router.publish(name)
+        elif operation.is_job:
+            with opened(shared_router, path, b'{"dry_run": true}', Accept="application/x-ndjson") as lines:
+                schema = content[lines.headers["content-type"]]["schema"]
+                steps = [json.loads(line) for line in lines]
+                assert_fits(document, {"items": schema, "minItems": 1}, steps)
+        elif operation.name == "pull":
+            for mode in ("structured", "batch"):
+                shared_router.publish(name)
+                body = json.dumps({"types": [name], "cloudevents": mode, "wait": 20}).encode()
+                with opened(shared_router, path, body) as answer:
+                    schema = content[answer.headers["content-type"]]["schema"]
+                    assert_fits(document, schema | {"minItems": 1}, json.load(answer))
+
+
+@pytest.mark.parametrize("operation", [o for o in ENDING if o.takes], ids=lambda operation: operation.name)
+def test_generated_requests_get_described_answers_and_bad_ones_are_refused(shared_router, api, name, operation):
+    busy_client(shared_router, name)
+    method, path = operation.route.split()
+    for mode in GenerationMode:
+
+        @settings(max_examples=8, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+        @given(api[path][method].as_strategy(generation_mode=mode))
+        def check(case):
+            is_good = case.meta.generation.mode == GenerationMode.POSITIVE
+            if is_good and "client" in path:  # A made-up id would only ever be not found.
+                case.path_parameters["client"] = name
+            if operation.name == "pull" and isinstance(case.body, dict):
+                wait = case.body.get("wait")
+                if type(wait) in (int, float) and 0 < wait <= 25:
+                    case.body["wait"] = 0
+            response = case.call(headers=AUTHORIZED)
+            # In binary mode the body is the publisher's, and no schema describes it.
+            if "ce-id" not in response.headers:
+                case.validate_response(response, checks=[*CONFORMS, checks.negative_data_rejection])
+
+        check()
