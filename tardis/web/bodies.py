@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Sized
+from collections.abc import Callable, Sized
 from typing import Any, NoReturn, TypeVar
 
 import orjson
@@ -94,11 +94,11 @@ def decode(body: bytes | bytearray) -> Any:
         raise Refusal("invalid", f"the body is not JSON: {error}") from None
 
 
-def decode_text(text: str) -> Any:
-    """Numbers stay as the text they came in, so none is rounded."""
+def decode_text(text: str, number: Callable[[str], object] = orjson.Fragment) -> Any:
+    """By default numbers stay as the text they came in, so none is rounded."""
     try:
         models.check_values(text)
-        return json.loads(text, parse_int=orjson.Fragment, parse_float=orjson.Fragment, parse_constant=_refuse)
+        return json.loads(text, parse_int=number, parse_float=number, parse_constant=_refuse)
     except RecursionError:
         raise _too_deep() from None
     except ValueError as error:

@@ -20,7 +20,7 @@ from tardis.web.access import Access
 from tardis.web.app import create_app
 from tardis.web.openapi.routes import OPERATIONS, STREAM
 from tests.harness import PATIENCE, wait_for
-from tests.web.peers import Node
+from tests.web.peers import Node, dial, head, response_on
 
 TOKEN = "the-admin-token-of-this-test"
 SETTINGS = {"auth_admin_token": TOKEN, "token": TOKEN, "delivery_retry_first": "5m"}
@@ -99,6 +99,14 @@ def test_a_route_needs_a_token_just_when_the_document_says_so(document, api):
         response = case.call_and_validate(checks=CONFORMS)
         needs_token = document["paths"][path][method.lower()].get("security", document["security"])
         assert response.status_code == (401 if needs_token else 200), operation.route
+
+
+def test_a_wrong_method_is_told_every_method_that_the_path_takes(shared_router, document):
+    for path, methods in document["paths"].items():
+        request = head("PUT", re.sub("{.*?}", "main.js", path), AUTHORIZED)
+        with dial(shared_router, request) as peer, response_on(peer) as response:
+            assert response.status == 405
+            assert set(response.headers["allow"].lower().split(", ")) - {"head"} == methods.keys(), path
 
 
 def test_nothing_of_the_document_is_made_or_imported_at_the_start():

@@ -63,7 +63,7 @@ def fault_in(name: str, value: Value) -> str | None:
     """Why no CloudEvent may have this attribute."""
     if not NAME.fullmatch(name) or name == "data":
         return 'an attribute\'s name is lower-case ASCII letters and digits, and not "data"'
-    if isinstance(value, str) and (found := re.search(NOT_IN_STRINGS, value)):
+    if isinstance(value, str) and not value.isprintable() and (found := re.search(NOT_IN_STRINGS, value)):
         return f"must not contain the character U+{ord(found[0]):04X}"
     rule = RULES.get(name)
     if rule and not (isinstance(value, str) and re.fullmatch(rule.pattern, value) and _on_calendar(name, value)):

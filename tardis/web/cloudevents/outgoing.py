@@ -19,6 +19,7 @@ from tardis.web.cloudevents.data import Data
 from tardis.web.cloudevents.incoming import BATCH, FAMILY, STRUCTURED
 from tardis.web.models import Mode
 from tardis.web.replies import reply
+from tardis_client.protocol import MAX_HEADERS
 
 OTHER_HEADERS = "tardisheaders"
 
@@ -94,7 +95,7 @@ def _take_attributes(headers: dict[str, str]) -> dict[str, Value]:
             taken[name] = headers.pop(header)
     literals = {
         name: None if name in attributes.RULES else attributes.as_literal(str(taken.get(name)))
-        for name in headers.get(attributes.LITERALS, "").split()
+        for name in headers.get(attributes.LITERALS, "").split(maxsplit=MAX_HEADERS)
     }
     if literals and None not in literals.values():
         del headers[attributes.LITERALS]
@@ -129,7 +130,7 @@ def _string(name: str) -> str:
 def _is_json(payload: str) -> bool:
     """Within the limits of a body, so that one payload cannot make a whole batch unreadable."""
     try:
-        encode(decode_text(payload))
+        encode(decode_text(payload, number=bool))  # Booleans take no memory, and only the syntax matters.
     except Refusal:
         return False
     return True

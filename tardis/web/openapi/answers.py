@@ -135,6 +135,7 @@ class Delivery(Waiting):
 class TracedEvent(ShownEvent):
     due: datetime | None
     deliveries: list[Delivery]
+    history_from: datetime | None
     note: str | None
 
 
@@ -146,6 +147,10 @@ class Progress(Answer):
 class Done(Answer):
     count: int
     dry_run: bool
+
+
+class Acted(Done):
+    last_seq: int
 
 
 class Replayed(Done):

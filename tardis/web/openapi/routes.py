@@ -28,7 +28,7 @@ _GET, _POST = "GET /v1/clients/{client}", "POST /v1/clients/{client}"
 
 
 def _act(name: str, path: str, summary: str) -> Operation:
-    return Operation(name, f"{_POST}/{path}", summary, answers.Done, queries.Act, is_job=True)
+    return Operation(name, f"{_POST}/{path}", summary, answers.Acted, queries.Act, is_job=True)
 
 
 OPERATIONS = {

@@ -71,7 +71,7 @@ def _cloudevents() -> dict[str, Schema]:
     optional = {"type": ["string", "null"]}
     members = {name: attribute(name) | ({} if name in attributes.REQUIRED else optional) for name in attributes.RULES}
     event = {
-        "description": "CloudEvents 1.0 in its JSON format. Any other member is an extension.",
+        "description": "CloudEvents 1.0 in its JSON format. It may have `data` or `data_base64`, not both.",
         "type": "object",
         "required": [*attributes.REQUIRED],
         "properties": members | {"data": {}, "data_base64": optional | {"contentEncoding": "base64"}},
