@@ -29,6 +29,8 @@ COMMANDS = {
     "shell": "shell",
     "worker": "worker",
     "token": "token",
+    "check": "check",
+    "backup": "backup",
 }
 
 
