@@ -18,12 +18,12 @@ from tardis.place import Place, Record, place_of, position_of, size_of
 
 ROWS = 2000
 
-Columns = tuple[list[Any], list[Any]]
+Columns = tuple[Sequence[Any], Sequence[Any]]
 
 
 def _columns(table: dict[Any, Any]) -> Columns:
-    """Two flat lists are the quickest and smallest copy of a dictionary."""
-    return list(table), list(table.values())
+    """The smallest copy of a dictionary. The garbage collector walks a flat tuple once, but a list at every pass."""
+    return tuple(table), tuple(table.values())
 
 
 def _slices(columns: Columns) -> Iterator[Columns]:
@@ -32,7 +32,7 @@ def _slices(columns: Columns) -> Iterator[Columns]:
         yield keys[start : start + ROWS], values[start : start + ROWS]
 
 
-def _places(op: str, seqs: list[int], places: Sequence[Place]) -> Record:
+def _places(op: str, seqs: Sequence[int], places: Sequence[Place]) -> Record:
     return {"op": op, "seqs": seqs, "at": list(map(position_of, places)), "size": list(map(size_of, places))}
 
 
