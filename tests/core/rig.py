@@ -1,0 +1,156 @@
+"""The core on a clock that the test moves, with a list for its journal."""
+
+import math
+from random import Random
+
+import orjson
+
+from tardis.config import Settings
+from tardis.core import actions, subscriptions
+from tardis.core.delivery import Delivery
+from tardis.core.intake import Intake, Room
+from tardis.core.leases import Nack
+from tardis.core.ledger import Ledger
+from tardis.core.moment import Moment
+from tardis.core.snapshot import Snapshot, restore
+from tardis.core.subscriptions import Wish
+from tardis.place import place_of
+
+PATIENT = {"heartbeat": "1d", "node_timeout": "30d"}
+
+
+class FakeNode:
+    """A library node. `got` has the seq of each event that it was sent."""
+
+    def __init__(self, rig, name):
+        self.rig, self.name = rig, name
+        self.got, self.leases, self.attempts, self.dropped = [], {}, {}, None
+
+    def send(self, grant, attempts):
+        self.got += attempts
+        self.attempts |= attempts
+        self.leases |= {seq: f"{grant}-{seq}" for seq in attempts}
+
+    def drop(self, reason):
+        self.dropped = reason
+
+    def settle(self, **what):
+        answer = self.rig.delivery.settle(self.rig.client, self.rig.now, **what)
+        self.rig.share()
+        return answer
+
+    def ack(self, *seqs):
+        return self.settle(ack=[self.leases.pop(seq) for seq in seqs])
+
+    def nack(self, seq, **how):
+        return self.settle(nack=[Nack(self.leases.pop(seq), "it broke", **how)])
+
+    def ping(self):
+        self.rig.delivery.heard(self.taker.node, self.rig.now)
+        self.rig.share()
+
+    def leave(self, *, goodbye=False):
+        self.rig.delivery.disconnect(self.taker, self.rig.now, goodbye=goodbye)
+        self.rig.share()
+
+    def crash(self):
+        self.leave()
+        self.rig.wait(self.rig.policy.reconnect_grace)
+
+
+class Rig:
+    """Everything happens to the one client id `billing`. Unless told otherwise, nodes never time out."""
+
+    def __init__(self, limits=None, **delivery):
+        self.policy = Settings.model_validate({"delivery": PATIENT | delivery, "limits": limits or {}}).policy()
+        self.now = Moment(0.0, 1_800_000_000.0)
+        self.journal = []
+        self._random = Random(1)
+        self._nodes = 0
+        self._uptime = 0.0
+        self._serve(Ledger(self.policy, self._append))
+
+    @property
+    def client(self):
+        return self.ledger.admit_client("billing", self.now)
+
+    def publish(self, event_type="job", payload="", **fields):
+        """Returns the seq."""
+        return self.receipt(event_type, payload, **fields)["seq"]
+
+    def receipt(self, event_type="job", payload="", **fields):
+        event = {"type": event_type, "payload": payload, **fields}
+        (receipt,) = self.intake.publish_all(["shop"], None, [event], lambda _: None, self.now)
+        self.share()
+        return receipt
+
+    def subscribe(self, *patterns, since="now", max_attempts=None):
+        wishes = [Wish(pattern, since, max_attempts) for pattern in patterns or ["job"]]
+        subscriptions.subscribe(self.ledger, self.client, wishes, self.now, newest=True)
+
+    def node(self, *patterns, credit=100, name=None, holding=(), **options):
+        self._nodes += 1
+        node = FakeNode(self, name or f"node{self._nodes}")
+        node.taker, node.answer = self.delivery.connect(self.client, node.name, holding, node, self.now)
+        self.subscribe(*patterns, **options)
+        self.delivery.declare(node.taker, frozenset(patterns or ["job"]))
+        self.delivery.set_credit(node.taker, credit)
+        self.share()
+        return node
+
+    def act(self, action, *seqs):
+        actions.act_on(self.ledger, action, self.client, list(seqs), self.now)
+        self.share()
+
+    def state(self, seq):
+        return actions.state_of(self.client, seq)
+
+    def catch_up(self, most=math.inf):
+        """Go through that many records of the journal for the id's catch-ups."""
+        while self.client.catch_ups and (most := most - 1) >= 0:
+            running = self.client.catch_ups[0]
+            record = self.journal[running.cursor][0]
+            owed = subscriptions.owed(self.client, running, [record] if record["op"] == "event" else [])
+            subscriptions.catch_up(self.ledger, self.client, owed, running.cursor + 1, self.now)
+        self.share()
+
+    def share(self):
+        while self.ledger.stirred:
+            self.delivery.share(self.now)
+        self.ledger.record({"op": "commit", "uptime": self._uptime, "last_seq": self.ledger.last_seq}, self.now)
+
+    def wait(self, seconds, *, wall=None):
+        self.now = Moment(self.now.steady + seconds, self.now.wall + (seconds if wall is None else wall))
+        self._uptime += seconds
+        self.delivery.tick(self.now)
+        self.share()
+
+    def restart(self, *, down=0.0, checkpoint=False):
+        self.now = Moment(0.0, self.now.wall + down)
+        self._serve(self.restored() if checkpoint else self.replayed())
+
+    def replayed(self):
+        ledger = Ledger(self.policy, self._append)
+        for record, place in self.journal:
+            ledger.apply(record, place, self.now)
+        return ledger
+
+    def restored(self):
+        ledger = Ledger(self.policy, self._append)
+        restore(ledger, checkpoint_of(self.ledger), self.now)
+        return ledger
+
+    def _serve(self, ledger):
+        self.ledger = ledger
+        self.delivery = Delivery(ledger, self._random)
+        self.intake = Intake(ledger, Room(math.inf), "rig")
+        self.delivery.start(self.now)
+        self.share()
+
+    def _append(self, record):
+        self.journal.append((orjson.loads(orjson.dumps(record)), place_of(len(self.journal), 100)))
+        return self.journal[-1][1]
+
+
+def checkpoint_of(ledger):
+    return orjson.loads(orjson.dumps(list(Snapshot(ledger).records())))

@@ -1,0 +1,66 @@
+"""After any history, a checkpoint and the journal both lead back to the ledger as it is."""
+
+from random import Random
+
+import pytest
+
+from tardis.core import actions
+from tests.core.rig import Rig, checkpoint_of
+
+
+def something_happens(rig, node, random):
+    backlog = rig.client.backlog
+    held = [*backlog.pending, *backlog.dead]
+    match random.choice(["publish"] * 4 + ["answer"] * 4 + ["act", "act", "wait", "pause", "subscribe", "catch up"]):
+        case "publish":
+            fields = {"key": random.choice("kl"), "delay": 3, "id": f"id{random.randrange(30)}"}
+            rig.publish(**{name: value for name, value in fields.items() if random.random() < 0.6})
+        case "answer" if node.leases:
+            seq = random.choice(list(node.leases))
+            node.ack(seq) if random.random() < 0.3 else node.nack(seq, reject=random.random() < 0.2)
+        case "act" if held:
+            rig.act(random.choice(["hurry", "bury", "resend", "resend", "discard"]), random.choice(held))
+        case "wait":
+            rig.wait(random.choice([1, 6]))
+            node.ping()
+        case "pause":
+            random.choice([actions.pause, actions.resume, actions.resume])(rig.ledger, rig.client, ["j*"], rig.now)
+        case "subscribe":
+            rig.subscribe(random.choice(["j*", "*b", "*"]), since="earliest")
+        case "catch up":
+            rig.catch_up(most=random.choice([3, 1000]))
+    rig.share()
+
+
+def picture(ledger):
+    client = ledger.clients["billing"]
+    backlog = client.backlog
+    states = {seq: actions.state_of(client, seq) for seq in [*backlog.pending, *backlog.dead]}
+    ordered = [record for record in checkpoint_of(ledger) if record["op"] != "live"]
+    return states, backlog.lines.ahead, set(backlog.blocking), ledger.events.live, ordered
+
+
+@pytest.mark.parametrize("first", range(0, 200, 100))
+def test_a_checkpoint_and_the_journal_both_give_back_the_ledger(first):
+    for seed in range(first, first + 100):
+        random, rig = Random(seed), Rig(ack_timeout=5)
+        node = rig.node(credit=4)
+        for _ in range(random.randrange(120)):
+            something_happens(rig, node, random)
+        assert picture(rig.replayed()) == picture(rig.ledger), seed
+        assert picture(rig.restored()) == picture(rig.ledger), seed
+
+
+def test_what_is_kept_for_operators_agrees_with_a_look_at_every_event():
+    ever_blocked = 0
+    for seed in range(100):
+        random, rig = Random(seed), Rig(ack_timeout=5)
+        node = rig.node(credit=4)
+        for _ in range(120):
+            something_happens(rig, node, random)
+            backlog = rig.client.backlog
+            firsts = backlog.lines.behind.keys() - backlog.lines.ahead.keys()
+            assert set(backlog.blocking) == firsts & backlog.attempts.keys() & backlog.pending.keys(), seed
+            assert backlog.oldest_due() == next((s for s in backlog.pending if s not in backlog.delayed.due), None)
+            ever_blocked += bool(backlog.blocking)
+    assert ever_blocked > 100
