@@ -90,7 +90,7 @@ def _mailer(url: str) -> Client:
     @mailer.on("invoice.*", "review.requested")
     async def send_mail(event: Event) -> None:
         await asyncio.sleep(random.uniform(0.05, 0.2))
-        if event.attempt == 1 and event.seq % 4 == 0:
+        if event.attempt == 1 and event.json()["order"] % 5 == 4:
             raise Retry("the mail server is busy", after=2)
 
     return mailer

@@ -40,7 +40,7 @@ async def act(router: Router, client: ClientId, action: Action, wanted: Filter, 
             yield {"count": count, "progress": step.done}
     finally:  # Also if the caller leaves half-way.
         if count and not dry_run:
-            log.info("%d %s of %r were %s", count, "dead letters" if dead else "events", client.name, _DONE_AS[action])
+            log.info("%s of %r %s: %d", "dead letters" if dead else "events", client.name, _DONE_AS[action], count)
     yield {"count": count, "dry_run": dry_run, "last_seq": last_seq}
 
 

@@ -20,11 +20,30 @@ def test_the_shop_trades_whatever_the_settings_and_leaves_nothing_behind(spawn, 
     demo = spawn([*TARDIS, "demo", "--port", "0"], {"TMPDIR": str(tmp_path / "tmp"), **ignored})
     page = page_of(demo)
 
-    def counts(client_id):
-        with build_opener(ProxyHandler({})).open(f"{page}v1/status") as answer:
-            return next((client for client in json.load(answer)["clients"] if client["id"] == client_id), {})
+    def call(path, body=None):
+        with build_opener(ProxyHandler({})).open(f"{page}v1/{path}", body) as answer:
+            return json.load(answer)
 
-    wait_for(lambda: counts("mailer").get("acked") and counts("mailer")["failed"])
+    def counts(client_id):
+        return next((client for client in call("status")["clients"] if client["id"] == client_id), {})
+
+    def troubles():
+        return {(item["kind"], item.get("client") or item["type"]) for item in call("status")["attention"]}
+
+    wanted = {
+        ("dead", "accounts"),
+        ("blocked_key", "warehouse"),
+        ("no_nodes", "reports"),
+        ("untaken", "cart.abandoned"),
+    }
+    wait_for(lambda: troubles() >= wanted and counts("reports")["pending"])
+    wait_for(lambda: counts("mailer")["failed"] and counts("mailer")["delayed"])
+    wait_for(lambda: counts("storefront")["published"] >= 2)
+    assert call("clients/warehouse")["blocked_keys"][0]["event"]["id"] == "order.placed:2"
+    letter = call("clients/accounts/dead")["events"][0]
+    assert letter["error"].startswith("Traceback") and letter["error"].endswith("KeyError: 'CHF'\n")
+    call("clients/accounts/dead/resend", b"{}")
+    wait_for(lambda: call(f"events/{letter['id']}")["deliveries"][0]["state"] == "acked")
     assert counts("billing")["nodes"] == 3
     assert counts("shop")["published"] > 0
     assert list((tmp_path / "tmp").glob("*/events/**/*.json"))
