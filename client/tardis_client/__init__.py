@@ -12,6 +12,7 @@ from tardis_client.errors import (
     TimedOut,
 )
 from tardis_client.events import Event, NewEvent, Receipt
+from tardis_client.sync import SyncClient
 
 __all__ = [
     "CannotConnect",
@@ -24,6 +25,7 @@ __all__ = [
     "Refused",
     "Reject",
     "Retry",
+    "SyncClient",
     "TardisError",
     "TimedOut",
 ]

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import deque
 
+from tardis_client import tracing
 from tardis_client.events import Event
 from tardis_client.handlers import IN_HANDLER, PROGRAM_ENDS, Caller, Handler, Handlers
 from tardis_client.protocol import Frame
@@ -17,8 +18,9 @@ EVENT_OVERHEAD = 1024
 class Broadcasts:
     """Wherever events may be missing from the queue, a None stands in it, and `on_missed` is called there."""
 
-    def __init__(self, handlers: Handlers, on_missed: list[Handler], caller: Caller) -> None:
+    def __init__(self, client_id: str, handlers: Handlers, on_missed: list[Handler], caller: Caller) -> None:
         self._task: asyncio.Task[None] | None = None
+        self._client_id = client_id
         self._handlers = handlers
         self._on_missed = on_missed
         self._caller = caller
@@ -66,7 +68,11 @@ class Broadcasts:
                 self._size -= _size(event)
             for handler in self._handlers.matching(event.type) if event else self._on_missed:
                 try:
-                    await self._caller.call(handler, *filter(None, [event]))
+                    if event is None:
+                        await self._caller.call(handler)
+                    else:
+                        with tracing.handling(event, self._client_id):
+                            await self._caller.call(handler, event)
                 except PROGRAM_ENDS:
                     raise
                 except BaseException as error:

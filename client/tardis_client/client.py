@@ -2,20 +2,32 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Iterable, Mapping
+import sys
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, Self, TypeVar
+from weakref import WeakValueDictionary
 
+from tardis_client import tracing
 from tardis_client.endpoint import Endpoint
 from tardis_client.errors import ClientClosed, InvalidEvent, TimedOut, seconds
 from tardis_client.events import NewEvent, Receipt, to_wire
-from tardis_client.handlers import IN_HANDLER, Handler, Since, declaration
+from tardis_client.handlers import Handler, Since, declaration
+from tardis_client.loops import Events, Open
 from tardis_client.node import Node, Registry
 from tardis_client.protocol import MAX_BATCH, MAX_CREDIT, MAX_TIMEOUT, Frame, Invalid, check_client_id
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
 
 DEFAULT_TIMEOUT = 15.0
+
+_clients: WeakValueDictionary[int, "Client"] = WeakValueDictionary()
+
+
+def every_client() -> list["Client"]:
+    """Those of this process. Another thread may be making one meanwhile, which `values` would not survive."""
+    return [client for reference in _clients.valuerefs() if (client := reference())]
 
 
 class Client:
@@ -39,11 +51,17 @@ class Client:
         self.id = check_client_id(client_id)
         self.concurrency = concurrency
         self.grace = seconds(grace)
-        self._endpoint = lambda: Endpoint.resolve(url, token, ca_file)
+        self._endpoint: Callable[[], Endpoint] = lambda: Endpoint.resolve(url, token, ca_file)
         self._registry = Registry()
         self._node: Node | None = None
         self._parents: list[Node] = []
         self._closed = self._handling = False
+        _clients[id(self)] = self
+
+    @property
+    def async_client(self) -> "Client":
+        """Itself. A `SyncClient` has this too, so code that takes either need not tell them apart."""
+        return self
 
     async def publish(
         self,
@@ -59,10 +77,10 @@ class Client:
     ) -> Receipt:
         """Returns once the event is on the router's disk. A `str` payload is sent as it is; any other as JSON."""
         try:
-            stored = self._submit([to_wire(type, payload, id, key, headers, delay, at)], timeout, atomic=False)
+            wire = [to_wire(type, payload, id, key, headers, delay, at)]
+            receipt: Receipt = await (self._submit_traced if tracing.is_on() else self._submit)(wire, timeout, False)
         except Invalid as error:
             raise InvalidEvent(str(error), error.code, id) from None
-        receipt: Receipt = await stored
         return receipt
 
     async def publish_many(
@@ -79,29 +97,30 @@ class Client:
             if not new:
                 return []
             wire = [to_wire(e.type, e.payload, e.id, e.key, e.headers, e.delay, e.at) for e in new]
-            stored = self._submit(wire, timeout, atomic=True)
+            receipts: list[Receipt] = await self._submit_traced(wire, timeout, True)
         except Invalid as error:
             raise InvalidEvent(str(error), error.code) from None
-        receipts: list[Receipt] = await stored
         return receipts
 
     def on(
         self, *types: str, since: Since | str = None, max_attempts: int | None = None, broadcast: bool = False
     ) -> Callable[[Function], Function]:
         """Register a handler for these types or patterns. Returning acks the event; raising retries it."""
-        if not types or callable(types[0]):
-            raise TypeError('name the types to handle, as in @client.on("invoice.*")')
-        if broadcast and (since is not None or max_attempts is not None):
-            raise ValueError("a broadcast has no history and no retries, so no since or max_attempts")
-        declarations = [declaration(pattern, since, max_attempts) for pattern in types]
+        declarations = _declarations(types, since, max_attempts, broadcast)
 
         def register(function: Function) -> Function:
-            (self._registry.broadcast if broadcast else self._registry.lasting).add(function, declarations)
+            self._registry.of_kind(broadcast).add(function, declarations, sys._getframe(1).f_locals)
             if node := self._live_node():
                 node.loop.call_soon_threadsafe(node.handlers_changed)
             return function
 
         return register
+
+    def events(
+        self, *types: str, since: Since | str = None, max_attempts: int | None = None, broadcast: bool = False
+    ) -> Events:
+        """Events for an `async for` loop. Asking for the next one acks the last; leaving the loop does not."""
+        return Events(self._loop_opener(types, since, max_attempts, broadcast), self._on_own_loop)
 
     def on_missed(self, function: Function) -> Function:
         """Register a function, of no arguments, to call whenever this node may have missed broadcast events."""
@@ -141,7 +160,7 @@ class Client:
         if node := self._live_node():
             ended = node.close(self.grace if grace is None else seconds(grace))
             # A handler that waited for its own client here would be waiting for itself.
-            if IN_HANDLER.get() not in (self._registry.lasting, self._registry.broadcast):
+            if not node.is_calling():
                 await asyncio.shield(ended)
 
     async def __aenter__(self) -> Self:
@@ -157,7 +176,24 @@ class Client:
         node.start_handling()
         return node
 
-    def _submit(self, events: list[Frame], timeout: float | timedelta, *, atomic: bool) -> asyncio.Future[Any]:
+    def _loop_opener(self, types: Sequence[str], since: Since | str, max_attempts: int | None, broadcast: bool) -> Open:
+        declarations = _declarations(types, since, max_attempts, broadcast)
+
+        def open_node(handler: Callable[..., Any]) -> Node:
+            registry = Registry(on_missed=self._registry.on_missed)
+            registry.of_kind(broadcast).add(handler, declarations, {})
+            return self._started_node().branch(registry)
+
+        return open_node
+
+    async def _on_own_loop(self, coroutine: Coroutine[Any, Any, Result]) -> Result:
+        return await coroutine
+
+    async def _submit_traced(self, events: list[Frame], timeout: float | timedelta, atomic: bool) -> Any:
+        with tracing.publishing(events, self.id):
+            return await self._submit(events, timeout, atomic)
+
+    def _submit(self, events: list[Frame], timeout: float | timedelta, atomic: bool) -> asyncio.Future[Any]:
         timeout = seconds(timeout)
         if not isinstance(timeout, (int, float)) or not 0 < timeout <= MAX_TIMEOUT:
             raise Invalid(f"timeout must be more than 0 and at most {MAX_TIMEOUT} seconds")
@@ -183,6 +219,14 @@ class Client:
         elif node.loop is not asyncio.get_running_loop():
             raise RuntimeError("this client is in use on another event loop; each loop needs its own")
         return node
+
+
+def _declarations(types: Sequence[str], since: Since | str, max_attempts: int | None, broadcast: bool) -> list[Frame]:
+    if not types or callable(types[0]):
+        raise TypeError('name the types to handle, as in @client.on("invoice.*")')
+    if broadcast and (since is not None or max_attempts is not None):
+        raise ValueError("a broadcast has no history and no retries, so no since or max_attempts")
+    return [declaration(pattern, since, max_attempts) for pattern in types]
 
 
 def _new_event(event: NewEvent | tuple[str, object] | Mapping[str, Any]) -> NewEvent:

@@ -1,10 +1,12 @@
 """Leased events on this node: running their handlers, asking for the right number, and reporting back."""
 
 import asyncio
+import contextvars
 import logging
 import traceback
 from collections import deque
 
+from tardis_client import tracing
 from tardis_client.channel import Request
 from tardis_client.errors import Reject, Retry
 from tardis_client.events import Event
@@ -33,12 +35,18 @@ class _Job:
 class Consumer:
     """Each lease is waiting, running, or reported on. A report is kept until the router has stored it."""
 
-    def __init__(self, handlers: Handlers, caller: Caller, concurrency: int, work: asyncio.Event) -> None:
+    def __init__(
+        self, client_id: str, handlers: Handlers, caller: Caller, concurrency: int, work: asyncio.Event
+    ) -> None:
+        self._client_id = client_id
         self._handlers = handlers
         self._caller = caller
         self._concurrency = concurrency
         self._work = work
         self._loop = asyncio.get_running_loop()
+        # A job is often started from the task of the last one, whose variables it must not inherit.
+        self._context = contextvars.Context()
+        self._context.run(IN_HANDLER.set, handlers)
         self._waiting: deque[tuple[Frame, float]] = deque()
         self._running: dict[tuple[int, str], _Job] = {}
         self._overdue: set[_Job] = set()
@@ -152,7 +160,7 @@ class Consumer:
                 twin.lease = fields["lease"]
                 continue
             job = self._running[event.seq, event.id] = _Job(event, fields["lease"], now)
-            job.task = self._loop.create_task(self._run(job))
+            job.task = self._loop.create_task(self._run(job), context=self._context.copy())
 
     def _give_back(self) -> None:
         self._releases += [fields["lease"] for fields, _ in self._waiting]
@@ -161,10 +169,15 @@ class Consumer:
         self._work.set()
 
     async def _run(self, job: _Job) -> None:
-        IN_HANDLER.set(self._handlers)
         try:
-            for handler in self._handlers.matching(job.event.type):
-                await self._caller.call(handler, job.event)
+            handlers = self._handlers.matching(job.event.type)
+            if tracing.follows(job.event):
+                with tracing.handling(job.event, self._client_id):
+                    for handler in handlers:
+                        await self._caller.call(handler, job.event)
+            else:  # Even an empty `with` would cost a twentieth of the whole.
+                for handler in handlers:
+                    await self._caller.call(handler, job.event)
         except PROGRAM_ENDS:
             self._give_back()
             raise

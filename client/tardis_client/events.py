@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from enum import Enum
 from typing import Any, NamedTuple
 from uuid import UUID
 
+from tardis_client import models
 from tardis_client.errors import seconds
 from tardis_client.protocol import Frame, Invalid
 
@@ -64,7 +66,11 @@ class Event:
         return f"Event(type={self.type!r}, id={self.id!r}, seq={self.seq}, attempt={self.attempt})"
 
 
-def _as_text(value: object) -> str:
+def _as_json(value: object) -> object:
+    if models.is_model(type(value)):
+        return models.dump(value)
+    if isinstance(value, Enum):
+        return value.value
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, UUID) or (isinstance(value, Decimal) and value.is_finite()):
@@ -74,7 +80,7 @@ def _as_text(value: object) -> str:
 
 
 # The standard encoder, because orjson writes NaN as null and refuses large integers.
-_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_as_text)
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_as_json)
 
 
 def _plain(headers: Mapping[str, str]) -> dict[str, str]:

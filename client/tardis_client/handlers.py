@@ -5,13 +5,16 @@ import contextvars
 import inspect
 import queue
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Literal
 
+from tardis_client import django_orm
 from tardis_client.protocol import Frame, Invalid, check_pattern, matches, parse_time
+from tardis_client.signatures import taking_event
 
 Since = Literal["now", "earliest"] | datetime | None
 
@@ -47,8 +50,10 @@ class Handlers:
         self._handlers: list[Handler] = []
         self._cache: dict[str, list[Handler]] = {}
 
-    def add(self, function: Callable[..., Any], declarations: Sequence[Frame]) -> None:
+    def add(self, function: Callable[..., Any], declarations: Sequence[Frame], local_names: Mapping[str, Any]) -> None:
+        """`local_names` are those of the place where the handler is registered, for its annotations."""
         handler = Handler.of(function, tuple(declaration["type"] for declaration in declarations))
+        handler = replace(handler, function=taking_event(function, local_names))
         merged = {}
         for declaration in declarations:
             known = self.declarations.get(declaration["type"], {})
@@ -91,6 +96,8 @@ class Caller:
         self._threads = self._busy = 0
 
     async def call(self, handler: Handler, *arguments: object) -> None:
+        if handler.is_async and django_orm.in_use():
+            await django_orm.check_shared_connections()
         result = handler.function(*arguments) if handler.is_async else await self._on_thread(handler, arguments)
         if inspect.isawaitable(result):
             await result
@@ -105,7 +112,9 @@ class Caller:
 
         def job() -> None:
             try:
-                outcome.set_result((context.run(handler.function, *arguments), None))
+                with django_orm.fresh_connections() if django_orm.in_use() else nullcontext():
+                    result = context.run(handler.function, *arguments)
+                outcome.set_result((result, None))
             except BaseException as error:  # As a value, since a future refuses to carry StopIteration.
                 outcome.set_result((None, error))
 
@@ -129,3 +138,4 @@ class Caller:
     def _work(self) -> None:
         while job := self._jobs.get():
             job()
+        django_orm.close_connections()
