@@ -17,6 +17,7 @@ import uvicorn
 from tardis.config import Settings
 from tardis.errors import CannotStart, Refusal
 from tardis.router import Router
+from tardis.runtime import Clock
 from tardis.store.disk import Disk
 from tardis.store.file_store import FileStore
 from tardis.web.access import Access, is_loopback
@@ -53,7 +54,9 @@ class _Uvicorn(uvicorn.Server):
 class Server:
     """Making one takes the port and the data directory, or raises `CannotStart`."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, clock: Clock | None = None, *, owns_process: bool = True) -> None:
+        """Unless it `owns_process`, it leaves the garbage collector and the limit on open files as they are."""
+        self._owns_process = owns_process
         self.access = Access(settings.auth)
         self.flushed = False
         """Whether everything was written before the stop."""
@@ -63,7 +66,7 @@ class Server:
         self._tls = _tls_context(settings)
         self._socket = _listen(settings, has_tokens=self.access.has_tokens)
         try:
-            self.router = Router(settings, open_store(settings))
+            self.router = Router(settings, open_store(settings), clock)
         except CannotStart:
             self._socket.close()
             raise
@@ -88,7 +91,8 @@ class Server:
     async def run(self, ready: Callable[[], None] = lambda: None) -> None:
         """Serve until `stop`. `/livez` answers at once; `ready` is called when recovery is done."""
         web = self._web()
-        limit = _connections_possible(self._settings.limits.connections)
+        wanted = self._settings.limits.connections
+        limit = _connections_possible(wanted) if self._owns_process else wanted
         self._connections = Connections(self._socket, self._tls, web, limit)
         serving = asyncio.create_task(web.serve(sockets=[]))
         routing = asyncio.create_task(self._route(ready))
@@ -109,7 +113,8 @@ class Server:
 
     async def _route(self, ready: Callable[[], None]) -> None:
         await self.router.recover()
-        gc.freeze()  # What recovery built is long-lived: collections need not walk it again and again.
+        if self._owns_process:
+            gc.freeze()  # What recovery built is long-lived: collections need not walk it again and again.
         ready()
         await self.router.run()
 
