@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from tardis_client import Client
 from tests.harness import Process, RouterProcess
+from tests.postgres import postgres  # noqa: F401 (a fixture)
 
 _names = itertools.count()
 
