@@ -52,7 +52,12 @@ def test_a_seed_replays_exactly_in_another_process():
     ("owner", "method", "broken", "complaint"),
     [
         (LossyDisk, "_sync", lambda *_: None, "before it was synced"),
-        (Journal, "settle_tail", lambda *_: None, "before it was synced|never delivered|used twice|stored again"),
+        (
+            Journal,
+            "settle_tail",
+            lambda *_: None,
+            "before it was synced|never delivered|used twice|stored again|none was done",
+        ),
         (Dedup, "find_counted", lambda *_: None, "stored again|stored twice"),
         (KeyLines, "join", lambda *_: True, "overtook|is held"),
         (Backlog, "give_back", lambda *_: None, "never delivered"),

@@ -142,7 +142,7 @@ class World:
             assert self.disk.fault, "only a disk that fails may keep the router from starting"
             return
         assert before in (None, _state(router)), "recovery did not lead to the state at the stop"
-        assert self.promises.damaged or not store.findings, store.findings
+        assert self.promises.damaged or not store.findings, f"damage where none was done: {store.findings}"
         for node in self.nodes:
             node.safe_until = min(node.safe_until, self.now() + self.settings.delivery.reconnect_grace)
         routing, playing = asyncio.ensure_future(router.run()), asyncio.ensure_future(script())
