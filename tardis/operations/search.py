@@ -22,7 +22,7 @@ async def search(router: Router, wanted: Filter, *, before: int | None, limit: i
     found: dict[int, Record] = {}
     size, deadline = 0, router.clock.now().steady + PAGE_TIME
     while cursor > floor and router.clock.now().steady < deadline:
-        scan = await router.archive.scan_back(cursor, _needles(wanted))
+        scan = await router.archive.scan_back(cursor, needles_for(wanted))
         for position, line in reversed(scan.lines):
             if not lines.is_event(line):
                 continue
@@ -47,7 +47,7 @@ def _range(router: Router, wanted: Filter, before: int | None) -> tuple[int, int
     return end, min((s.start for s in segments if (s.time or "9") >= (wanted.since or "")), default=end)
 
 
-def _needles(wanted: Filter) -> list[bytes]:
+def needles_for(wanted: Filter) -> list[bytes]:
     for field, values in (("id", wanted.ids), ("seq", wanted.seqs)):
         if values:
             return [needle(field, value) for value in values]

@@ -19,6 +19,7 @@ from tardis.errors import Refusal
 from tardis.log import Until
 from tardis.operations import selection, work
 from tardis.operations.backup import backup
+from tardis.operations.export import Export
 from tardis.operations.search import search
 from tardis.operations.trace import trace
 from tardis.place import Record
@@ -26,7 +27,7 @@ from tardis.router import Router
 from tardis.web import queries
 from tardis.web.access import Rights
 from tardis.web.bodies import Bodies
-from tardis.web.gate import rights_of
+from tardis.web.gate import ending_of, rights_of
 from tardis.web.queries import read_query
 from tardis.web.replies import reply, stored
 from tardis_client.protocol import check_client_id, check_name
@@ -53,6 +54,7 @@ class Operate:
         self.routes = [
             Route("/v1/events", self.search),
             Route("/v1/events/{id:path}", self.trace),
+            Route("/v1/export", self.export),
             Route("/v1/backup", self.backup),
             Route(under + "pending", partial(self.list, dead=False)),
             Route(under + "dead", partial(self.list, dead=True)),
@@ -71,6 +73,22 @@ class Operate:
             return reply(
                 await search(self._router, wanted, before=query.cursor, limit=query.limit, preview=query.preview)
             )
+
+    async def export(self, request: Request) -> Response:
+        rights_of(request).view()
+        ending_of(request).enter_context(self._look())
+        wanted = read_query(request, queries.Which).filter(self._router.clock.now().wall)
+
+        async def lines() -> AsyncIterator[bytes]:
+            horizon = self._router.ledger.horizon
+            try:
+                async for events in Export(self._router, wanted).slices():
+                    yield b"".join(orjson.dumps(event) + b"\n" for event in events)
+                yield orjson.dumps({"history_from": horizon if (wanted.since or "") < horizon else None}) + b"\n"
+            except Refusal as refusal:
+                yield orjson.dumps(refusal.body()) + b"\n"
+
+        return StreamingResponse(lines(), media_type=LINES)
 
     async def trace(self, request: Request) -> Response:
         event_id, query = check_name("id", request.path_params["id"]), read_query(request, queries.Trace)

@@ -16,7 +16,7 @@ from tardis_client.protocol import MAX_BATCH, check_name, parse_time
 MAX_PAGE = 1000
 MAX_PATTERNS = 256
 
-Shape = TypeVar("Shape", bound="Query")
+Shape = TypeVar("Shape", bound=Model)
 
 Time = Annotated[str, AfterValidator(lambda text: stamp(parse_time("it", text)))]
 Name = Annotated[str, AfterValidator(lambda text: check_name("it", text))]

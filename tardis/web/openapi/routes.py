@@ -42,6 +42,13 @@ OPERATIONS = {
     ],
     "operations": [
         Operation("search", "GET /v1/events", "Find retained events, newest first", answers.Found, queries.Paged),
+        Operation(
+            "export",
+            "GET /v1/export",
+            "Retained events as JSON lines, oldest first. The last line has `history_from`, or is a refusal",
+            takes=queries.Which,
+            media_type="application/x-ndjson",
+        ),
         Operation("trace", "GET /v1/events/{id}", "What happened to an event", answers.TracedEvent, queries.Trace),
         Operation("listPending", f"{_GET}/pending", "List pending events", answers.HeldEvents, queries.PagedHeld),
         Operation("listDead", f"{_GET}/dead", "List dead letters", answers.HeldEvents, queries.PagedHeld),
