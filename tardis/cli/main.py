@@ -15,6 +15,7 @@ COMMANDS = {
     "serve": "serve",
     "demo": "demo",
     "publish": "publish",
+    "export": "export",
     "subscribe": "subscribe",
     "unsubscribe": "unsubscribe",
     "status": "status",

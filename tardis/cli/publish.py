@@ -5,6 +5,7 @@ import logging
 import sys
 from collections.abc import Callable
 from datetime import datetime
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -14,7 +15,7 @@ from tardis.cli.options import Duration, url_option
 from tardis.cli.output import json_line, say
 from tardis_client import Client, Receipt, TardisError
 from tardis_client.client import DEFAULT_TIMEOUT
-from tardis_client.protocol import MAX_TIMEOUT, Invalid, parse_time, show_size
+from tardis_client.protocol import MAX_TIMEOUT, Invalid, check_client_id, parse_time, show_size
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -71,16 +72,55 @@ def event_options(command: Function) -> Function:
 
 
 @click.command()
-@click.argument("event_type", metavar="TYPE")
-@click.argument("payload")
+@click.argument("event_type", metavar="TYPE", required=False)
+@click.argument("payload", required=False)
 @event_options
-@click.option("--publisher", metavar="ID", default="cli", show_default=True, help="The client id to publish as.")
+@click.option("--publisher", metavar="ID", help="The client id to publish as.  [default: cli]")
+@click.option(
+    "--file",
+    type=click.Path(exists=True, dir_okay=False, allow_dash=True),
+    help="Publish the JSON lines of this file, or with `-` of standard input.",
+)
+@click.option("--again", is_flag=True, help="With --file: publish all of it, whatever an earlier run did.")
+@click.option(
+    "--bookmark", type=click.Path(dir_okay=False, path_type=Path), help="With --file: where to note how far it came."
+)
 @url_option
-def publish(event_type: str, payload: str, publisher: str, url: str | None, **options: Any) -> None:
-    """Publish one event and print its receipt.
+def publish(
+    event_type: str | None,
+    payload: str | None,
+    publisher: str | None,
+    file: str | None,
+    again: bool,
+    bookmark: Path | None,
+    url: str | None,
+    **options: Any,
+) -> None:
+    """Publish one event and print its receipt, or with --file publish many.
 
     PAYLOAD is any text, and is sent as it is. `-` reads it from standard input.
+
+    Each line of a file is like {"type": "invoice.paid", "payload": {"number": 17}}. A second run on the same file
+    goes on where the first stopped.
     """
+    if publisher is not None:
+        check_client_id(publisher)
+    if file is not None:
+        timeout = options.pop("timeout")
+        if event_type is not None or any(value is not None for value in options.values()):
+            raise click.UsageError("with --file, each line has its own type, payload, id, key, headers and delay")
+        from tardis.cli.publish_file import publish_file  # Here, as one event should not wait for rich to load.
+
+        publish_file(file, url=url, publisher=publisher, timeout=timeout, bookmark_at=bookmark, again=again)
+    elif event_type is None or payload is None:
+        raise click.UsageError(f"Missing argument '{'TYPE' if event_type is None else 'PAYLOAD'}'.")
+    elif again or bookmark:
+        raise click.UsageError("--again and --bookmark go with --file")
+    else:
+        _publish_one(event_type, payload, publisher or "cli", url, options)
+
+
+def _publish_one(event_type: str, payload: str, publisher: str, url: str | None, options: dict[str, Any]) -> None:
     client = Client(publisher, url=url)
     logging.disable()  # What the library would log is in the error, if it comes to one.
     text = _read_input() if payload == "-" else payload

@@ -1,0 +1,55 @@
+"""`tardis export`."""
+
+import asyncio
+import sys
+
+import click
+import orjson
+
+from tardis.cli import remote
+from tardis.cli.options import Past, url_option
+from tardis.cli.output import json_line, printable, say, some
+from tardis_client import TardisError
+from tardis_client.protocol import check_name, check_pattern
+
+
+@click.command()
+@click.option("--type", metavar="TYPE", help="Only this type, which may hold `*`.")
+@click.option("--key", metavar="KEY", help="Only this key.")
+@click.option("--since", type=Past(), help='Only those published since: a time with its zone, or an age like "2h".')
+@click.option("--until", type=Past(), help="Only those published before this time or age.")
+@url_option
+def export(url: str | None, **given: str | None) -> None:
+    """Print the events that the router retains as JSON lines, oldest first.
+
+    `tardis publish --file` reads them back.
+    """
+    wanted = {name: value for name, value in given.items() if value is not None}
+    if "type" in wanted:
+        check_pattern(wanted["type"])
+    if "key" in wanted:
+        check_name("key", wanted["key"])
+    asyncio.run(_export(url, wanted))
+
+
+async def _export(url: str | None, wanted: dict[str, str]) -> None:
+    count, out, cause = 0, sys.stdout.buffer, "the router's answer ended early"
+    try:
+        async with remote.connect(url) as router, router.stream("GET", "export", query=[*wanted.items()]) as response:
+            async for line in remote.lines(response):
+                item = orjson.loads(line)
+                if "seq" in item:
+                    out.write(f"{json_line(item)}\n".encode())
+                    count += 1
+                elif "error" in item:
+                    cause = item["error"]["message"]
+                else:
+                    out.flush()
+                    gone = item["history_from"] and f" Finished events from before {item['history_from']} are gone."
+                    say(f"Exported {some(count, 'event')}.{gone or ''}")
+                    return
+    except TardisError as error:
+        if not count:
+            raise
+        cause = str(error)
+    raise click.ClickException(printable(f"the output is incomplete, at {some(count, 'event')}: {cause}"))

@@ -1,0 +1,107 @@
+"""Storing batches of lines in order, each once, whatever breaks in between."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from tardis.cli.bookmark import Bookmark, Doubt
+from tardis.cli.event_lines import BadLine, Line
+from tardis.cli.output import say, some
+from tardis.cli.remote import Remote
+from tardis_client import Refused, TardisError
+
+PAUSE = 1.0
+"""Before the router is asked about an unanswered batch, which may still be on its way."""
+_UNANSWERED = ("unreachable", "unavailable", "outcome_unknown", "internal")
+
+
+class Loader:
+    """One all-or-nothing request at a time, with the bookmark written before and after it.
+
+    Of a batch's lines without an id, only the first is given one. That is enough to find the batch again, for as
+    long as history lasts. An id for each would use up `limits.remembered_ids`, which all publishers share.
+    """
+
+    def __init__(self, router: Remote, bookmark: Bookmark, publisher: str | None, timeout: float) -> None:
+        self.published = self.duplicates = self.untaken = 0
+        self._router = router
+        self._bookmark = bookmark
+        self._publisher = publisher
+        self._timeout = timeout
+        self._last_seq = 0
+
+    async def resume(self) -> None:
+        """Find out what became of the batch that the last run left unanswered."""
+        if doubt := self._bookmark.doubt:
+            count = doubt.end.events - self._bookmark.done.events
+            await asyncio.sleep(PAUSE)
+            if not await self._patiently(self._settle):
+                say(f"The last run ended while sending {some(count, 'event')}. They are sent again.")
+
+    async def store(self, lines: list[Line]) -> None:
+        """A refused batch is halved until the refused line stands alone, so all before that line are stored."""
+        try:
+            await self._patiently(lambda: self._send(lines), *(["limit_reached"] if len(lines) == 1 else []))
+        except Refused as refusal:
+            if self._bookmark.doubt:
+                raise
+            if len(lines) == 1:
+                raise BadLine(lines[0].number, str(refusal)) from None
+            await self.store(lines[: len(lines) // 2])
+            await self.store(lines[len(lines) // 2 :])
+
+    async def _patiently(self, attempt: Callable[[], Awaitable[Any]], *also: str) -> Any:
+        deadline = None
+        while True:
+            try:
+                return await attempt()
+            except TardisError as error:
+                if error.code not in (*_UNANSWERED, *also) or (deadline and time.monotonic() > deadline):
+                    raise
+                if deadline is None:
+                    deadline = time.monotonic() + self._timeout
+                    say(f"Trying again for {self._timeout:g} s (--timeout): {error}")
+            await asyncio.sleep(PAUSE)
+
+    async def _send(self, lines: list[Line]) -> None:
+        bookmark = self._bookmark
+        if bookmark.doubt and await self._settle():
+            self.published += len(lines)
+            return
+        events = [line.event | {"publisher": self._publisher or line.event.get("publisher", "cli")} for line in lines]
+        bare = next((index for index, event in enumerate(events) if "id" not in event), None)
+        if bare is not None:
+            events[bare]["id"] = f"{bookmark.run}-{lines[bare].mark.events}-{lines[-1].mark.digest[:8]}"
+        telling = [bare] if bare is not None else [0, -1] if self._last_seq else []
+        bookmark.save(bookmark.done, Doubt(lines[-1].mark, [events[index]["id"] for index in telling], self._last_seq))
+        try:
+            answer = await self._router.post("events", body=events if len(events) > 1 else events[0])
+        except Refused as refusal:
+            if refusal.code not in _UNANSWERED:
+                bookmark.save(bookmark.done)
+            raise
+        bookmark.save(lines[-1].mark)
+        receipts = answer if len(events) > 1 else [answer]
+        if bare is not None and receipts[bare]["duplicate"] and len(lines) > 1:
+            say(f"Lines {lines[0].number:,} to {lines[-1].number:,} had arrived after all: those without an id repeat.")
+        for receipt in receipts:
+            self.duplicates += receipt["duplicate"]
+            self.published += not receipt["duplicate"]
+            self._last_seq = self._last_seq if receipt["duplicate"] else receipt["seq"]
+            self.untaken += not (receipt["duplicate"] or receipt["subscribers"])
+
+    async def _settle(self) -> bool:
+        """Ends the doubt, and returns whether the batch was stored."""
+        doubt = self._bookmark.doubt
+        assert doubt
+        try:
+            found = [await self._router.get("events", name, query=[("preview", "0")]) for name in doubt.ids]
+        except Refused as refusal:
+            if refusal.code != "not_found":
+                raise
+            found = []
+        # Events of one request have the very same time.
+        stored = len({event["published_at"] for event in found}) == 1 and found[0]["seq"] > doubt.after
+        self._bookmark.save(doubt.end if stored else self._bookmark.done)
+        return stored
