@@ -62,15 +62,13 @@ class Cleanup:
         self._checkpoint_size = 0
         self._checkpoint_at = self._rolled_at = clock.now().steady
         self._rest = 0.0
-        self._finished = 0  # events, at the newer checkpoint
+        self._live = self._finished = 0  # events, at the newer checkpoint
 
     async def step(self, *, short_of_room: bool) -> None:
         now = self._clock.now().steady
         if now - self._rolled_at > max(1, self._settings.history / 8):
             self._rolled_at = now
             self._store.end_segment()
-        if short_of_room and self._ledger.events.kept:
-            self._ledger.record({"op": "expire_files"}, self._clock.now())
         await self._drop_unneeded(short_of_room)  # First, since a checkpoint may need the room.
         if self._checkpoint_is_due(short_of_room, now):
             await self.checkpoint()
@@ -78,23 +76,30 @@ class Cleanup:
         if not self._log.refusal() and (thin := self._thin(short_of_room)):
             await self._carry_forward(thin)
 
+    def expire_files(self) -> None:
+        """Let the files of finished events go. That needs no checkpoint, so it need not wait for `lock`."""
+        if self._ledger.events.kept:
+            self._ledger.record({"op": "expire_files"}, self._clock.now())
+
     def after_damage(self) -> None:
         self.checkpoints_owed = 2
         self._carried.clear()
 
     async def checkpoint(self) -> None:
         began = self._clock.now().steady
-        position, (snapshot, finished) = await self._log.cut(lambda: (Snapshot(self._ledger), self._count_finished()))
+        position, (snapshot, counts) = await self._log.cut(lambda: (Snapshot(self._ledger), self._count_events()))
         try:
             self._checkpoint_size, self._needed = await self._threads.chores(self._save, position, snapshot)
-            self._finished = finished
+            self._live, self._finished = counts
             self.checkpoints_owed = max(0, self.checkpoints_owed - 1)
         finally:
             self._checkpoint_at = self._clock.now().steady
             self._rest = 10 * (self._checkpoint_at - began)
 
-    def _count_finished(self) -> int:
-        return self._ledger.last_seq - len(self._ledger.events.live)
+    def _count_events(self) -> tuple[int, int]:
+        """Those that are live, and those that are finished."""
+        live = len(self._ledger.events.live)
+        return live, self._ledger.last_seq - live
 
     def _ripe(self, short_of_room: bool) -> dict[Segment, int]:
         """The unwanted segments that lie behind both checkpoints, and how much of each is needed.
@@ -151,9 +156,14 @@ class Cleanup:
         ripe = self._ripe(short_of_room)
         if len(ripe) < len(unwanted):
             return True
-        # What pins these segments may have been finished since.
-        wait = 0 if short_of_room else min(RECHECK_PINNED, self._settings.history)
-        return any(ripe.values()) and self._count_finished() != self._finished and now - self._checkpoint_at > wait
+        # What the newer checkpoint needed may have been finished since, and so be history now.
+        live, finished = self._count_events()
+        oversize = sum(s.end - s.start for s in self._store.segments()) > self._settings.history_size
+        if self._needed is None or finished == self._finished or not (oversize or any(ripe.values())):
+            return False
+        backlog_halved = self._needed.total() > self._settings.segment_size and 2 * live < self._live
+        waited = now - self._checkpoint_at > min(RECHECK_PINNED, self._settings.history)
+        return short_of_room or backlog_halved or waited
 
     def _save(self, position: int, snapshot: Snapshot) -> tuple[int, Counter[int]]:
         size = self._store.save_checkpoint(position, snapshot.records())

@@ -84,17 +84,17 @@ class Upkeep:
         while True:
             await asyncio.sleep(EVERY)
             await self.measure()
+            if self._is_short():
+                self._cleanup.expire_files()
 
     async def clean_up(self) -> None:
-        room = self._room
         for step in count(1):
             await asyncio.sleep(EVERY)
             try:
                 async with self._cleanup.lock:
                     if step % PATROL_EVERY == 0:
                         await self._patrol(thorough=False)
-                    short = room.size < self._margin or (room.file_size > 0 and room.files < SPARE_FILES)
-                    await self._cleanup.step(short_of_room=short)
+                    await self._cleanup.step(short_of_room=self._is_short())
             except OSError as error:
                 log.error("cannot checkpoint or clean up: %s", error)
                 await asyncio.sleep(AFTER_FAILURE)
@@ -139,6 +139,8 @@ class Upkeep:
         """
         events, written = self._ledger.events, 0
         names: list[str] = []
+        if self._unchecked:
+            self._require_room()
         seqs = self._unchecked = self._unchecked or [*events.live, *events.kept]
         total = len(seqs)
         while seqs:
@@ -146,11 +148,19 @@ class Upkeep:
                 rewritten = (await self._archive.mend(list(some))).in_files
                 names += rewritten[: NAMED - len(names)]
                 written += len(rewritten)
-                if rewritten and self._room.size < -self._margin:
-                    raise OSError(errno.ENOSPC, "event files would take the room that acks need")
+                if rewritten:
+                    self._require_room()
             del seqs[-CHECK_AT_ONCE:]
             progress("event files", total - len(seqs), total)
         return listed(names, written)
+
+    def _require_room(self) -> None:
+        if self._room.size < -self._margin:
+            raise OSError(errno.ENOSPC, "event files would take the room that acks need")
+
+    def _is_short(self) -> bool:
+        room = self._room
+        return room.size < self._margin or (room.file_size > 0 and room.files < SPARE_FILES)
 
     async def _settle_copies(self, progress: Progress = unwatched) -> None:
         """Delete the event files that a power cut brought back, and rebuild those that it took."""

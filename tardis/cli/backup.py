@@ -1,7 +1,6 @@
 """`tardis backup`."""
 
 import asyncio
-import signal
 from pathlib import Path
 
 import click
@@ -9,6 +8,7 @@ import click
 from tardis.cli import remote
 from tardis.cli.options import url_option
 from tardis.cli.output import printable, say
+from tardis.cli.signals import stop_on_signal
 from tardis.cli.stages import stages
 from tardis.offline.backup import Copy, receive, require_empty
 from tardis.upkeep import Progress
@@ -23,7 +23,6 @@ def backup(target: Path, url: str | None) -> None:
     The copy holds everything that was acked before the command began. `tardis serve --data-dir DIR` starts from it.
     """
     require_empty(target)
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # Both remove the half-made copy.
     with stages("waiting for the router") as progress:
         copy = asyncio.run(_fetch(target, url, progress))
     for finding in copy.findings:
@@ -36,5 +35,13 @@ def backup(target: Path, url: str | None) -> None:
 
 
 async def _fetch(target: Path, url: str | None, progress: Progress) -> Copy:
-    async with remote.connect(url) as router, router.stream("GET", "backup") as response:
-        return await receive(response.content, target, progress)
+    async def fetch() -> Copy:
+        async with remote.connect(url) as router, router.stream("GET", "backup") as response:
+            return await receive(response.content, target, progress)
+
+    fetching = asyncio.create_task(fetch())
+    stop_on_signal(fetching.cancel)
+    try:
+        return await fetching
+    except asyncio.CancelledError:
+        raise click.ClickException("interrupted; no backup was made") from None

@@ -187,7 +187,7 @@ class FileStore:
             return [], 0
         log.warning("the journal is damaged; looking through the event files for what it held")
         where = listed(list(dict.fromkeys(map(self.describe, damaged))))
-        if seqs := salvage.rebuild(self.journal, self.files, damaged):
+        if seqs := salvage.rebuild(self.journal, self.files, found):
             self.findings.append(Finding(f"{where} lost {events_named(runs_of(seqs))}", "rebuilt from the event files"))
             damaged = flaws(self.journal, found.start, found.end)
         self.set_aside(damaged)

@@ -1,10 +1,10 @@
 """At a start: putting a damaged journal together again from the event files, and naming what is still missing."""
 
 import re
-from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
+from tardis.place import place_of
 from tardis.store import lines
 from tardis.store.directory import Directory
 from tardis.store.event_files import EventFile, EventFiles
@@ -16,17 +16,15 @@ from tardis.store.survey import Survey
 _REMAINS_WITH_RECIPIENTS = re.compile(rb'"to":\["[^\n]*?,"seq":(\d+),[^\n\0]*"}\n')
 
 
-def rebuild(journal: Journal, files: EventFiles, damaged: list[Range]) -> list[int]:
-    """Put back the events whose records lay in the damaged stretches. Returns their seqs."""
-
-    def lay_there(file: EventFile) -> bool:
-        index = bisect_right(damaged, file.position, key=lambda stretch: stretch[0])
-        return index > 0 and file.position < damaged[index - 1][1]
-
+def rebuild(journal: Journal, files: EventFiles, found: Survey) -> list[int]:
+    """Put back the events that are not in their place in the part to be replayed. Returns their seqs."""
     seqs = []
-    for some in _in_portions(filter(lay_there, files.whole())):
-        journal.patch([(file.position, file.line) for file in some])
-        seqs += [file.seq for file in some]
+    for some in _in_portions(file for file in files.whole() if found.start <= file.position < found.end):
+        places = [place_of(file.position, len(file.line)) for file in some]
+        whole = journal.read(places)
+        if absent := [file for file, place in zip(some, places, strict=True) if place not in whole]:
+            journal.patch([(file.position, file.line) for file in absent])
+            seqs += [file.seq for file in absent]
     return seqs
 
 
