@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 
-.PHONY: run demo test check format pins soak
+.PHONY: run demo test check format pins soak backlog
 
 run: .venv/run.stamp
 	$(BIN)/tardis serve
@@ -26,6 +26,10 @@ format: .venv/dev.stamp
 # Ten minutes of kills and freezes. It fails if an acked event is lost.
 soak: .venv/run.stamp
 	$(BIN)/python -m tests.faults.soak
+
+# Restarts a router with a million pending events. It takes 5 GB of disk and a million inodes meanwhile.
+backlog: .venv/run.stamp
+	$(BIN)/python -m tests.faults.backlog
 
 # Moves every pin in constraints.txt to the newest release that pyproject.toml allows.
 pins:
