@@ -33,8 +33,7 @@ class Archive:
 
     async def events(self, places: Mapping[int, Place]) -> dict[int, bytes]:
         """The events' records by seq. One that is left out could be read from neither of its copies."""
-        cached = self._log.cached
-        found = {seq: line for seq, place in places.items() if (line := cached(place))}
+        found = self._log.cached(places)
         if len(found) < len(places):
             wanted = {seq: place for seq, place in places.items() if seq not in found}
             read = await self._threads.reader(self._store.read, list(wanted.values()))

@@ -37,11 +37,10 @@ class Courier:
 
     async def open(self, parcel: Parcel) -> AsyncIterator[list[bytes]]:
         """The parcel's events as JSON objects, about a frame's worth at a time."""
-        place, pending = self._ledger.events.place, parcel.client.backlog.pending
-        wanted = [(seq, place(seq) or 0) for seq in _still_leased(parcel) if seq in pending]
-        if len(wanted) < len(parcel.attempts):
-            self.take_back(parcel, [seq for seq in parcel.attempts if seq not in pending])
-        for places in in_slices(wanted, FRAME_SIZE):
+        seqs = list(filter(parcel.client.backlog.pending.__contains__, parcel.attempts))
+        if len(seqs) < len(parcel.attempts):
+            self.take_back(parcel, [seq for seq in parcel.attempts if seq not in parcel.client.backlog.pending])
+        for places in in_slices(self._ledger.events.places(seqs), FRAME_SIZE):
             yield await self._load(parcel, places)
 
     async def _load(self, parcel: Parcel, places: dict[int, Place]) -> list[bytes]:
@@ -55,11 +54,12 @@ class Courier:
             return []
         if len(found) < len(places):  # Finished meanwhile, or set aside as beyond repair.
             self.take_back(parcel, [seq for seq in places if seq not in found])
-        grant, attempts, public_part = parcel.grant.encode(), parcel.attempts, lines.public_part
-        return [
-            b'{"lease":"%b-%d","attempt":%d,%b' % (grant, seq, attempts[seq], public_part(found[seq]))
-            for seq in _still_leased(parcel, places)
-        ]
+        form, attempts, public_part = (
+            b'{"lease":"%b-%%d","attempt":%%d,%%b' % parcel.grant.encode(),
+            parcel.attempts,
+            lines.public_part,
+        )
+        return [form % (seq, attempts[seq], public_part(found[seq])) for seq in _still_leased(parcel, places)]
 
     def post(self, outbox: Outbox, parcel: Parcel) -> None:
         def when_synced(_: object) -> None:
@@ -73,4 +73,5 @@ class Courier:
 
 def _still_leased(parcel: Parcel, seqs: Collection[int] | None = None) -> list[int]:
     leases, grant = parcel.client.backlog.leases, parcel.grant
-    return [seq for seq in (parcel.attempts if seqs is None else seqs) if seq in leases and leases[seq].grant == grant]
+    wanted = parcel.attempts if seqs is None else seqs
+    return [seq for seq in wanted if (lease := leases.get(seq)) and lease.grant == grant]

@@ -3,7 +3,7 @@
 import asyncio
 import errno
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
 from typing import Any, TypeVar
 
@@ -11,7 +11,7 @@ from tardis.core import subscriptions
 from tardis.core.ledger import Ledger
 from tardis.core.moment import stamp
 from tardis.errors import Refusal
-from tardis.place import Place, Record, place_of
+from tardis.place import SIZE_BITS, Place, Record
 from tardis.runtime import Clock, Threads
 from tardis.store import lines
 from tardis.store.interface import Batch, Copies, Store
@@ -77,19 +77,21 @@ class Log:
         """Seconds that routers have served on this journal."""
         return round(self._uptime_offset + self._clock.now().steady, 3)
 
-    def append(self, record: Record) -> Place:
-        is_event = "at" in record
-        if is_event:
-            record["at"] = self.position
-        line = lines.encode(record)
-        place = place_of(self.position, len(line))
-        self.position += len(line)
-        if not self._lines:
-            self._work.set()
-        self._lines.append(line)
-        if is_event:
-            self._events[record["seq"]] = self._recent[place] = line
-        return place
+    def append(self, records: Sequence[Record]) -> list[Place]:
+        places, position, encode = [], self.position, lines.encode
+        for record in records:
+            if is_event := "at" in record:
+                record["at"] = position
+            line = encode(record)
+            place = position << SIZE_BITS | len(line)
+            position += len(line)
+            places.append(place)
+            self._lines.append(line)
+            if is_event:
+                self._events[record["seq"]] = self._recent[place] = line
+        self.position = position
+        self._work.set()
+        return places
 
     def wake(self, *, commit: bool = False) -> None:
         """Have a batch considered. With `commit`, one is written even if it holds nothing but the time."""
@@ -114,9 +116,10 @@ class Log:
         while self.position - self.synced > MAX_UNWRITTEN and not self.journal_fault:
             await self._progress.wait()
 
-    def cached(self, place: Place) -> bytes | None:
-        """Every event record that is not yet synced is here."""
-        return self._recent.get(place) or self._older.get(place)
+    def cached(self, places: Mapping[int, Place]) -> dict[int, bytes]:
+        """Recent event records, by seq. Every one that is not yet synced is among them."""
+        recent, older = self._recent.get, self._older.get
+        return {seq: line for seq, place in places.items() if (line := recent(place) or older(place))}
 
     def is_unfiled(self, seq: int) -> bool:
         return self.copies_fault is not None and seq in self._copies.events

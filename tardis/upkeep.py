@@ -144,7 +144,7 @@ class Upkeep:
         seqs = self._unchecked = self._unchecked or [*events.live, *events.kept]
         total = len(seqs)
         while seqs:
-            for some in in_slices(((seq, events.place(seq) or 0) for seq in seqs[-CHECK_AT_ONCE:]), CHECK_SIZE):
+            for some in in_slices({seq: events.place(seq) or 0 for seq in seqs[-CHECK_AT_ONCE:]}, CHECK_SIZE):
                 rewritten = (await self._archive.mend(list(some))).in_files
                 names += rewritten[: NAMED - len(names)]
                 written += len(rewritten)

@@ -1,6 +1,6 @@
 """One client id's unfinished events, and the state that each is in."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import filterfalse, islice, takewhile
 from typing import Any, NamedTuple
 
@@ -10,7 +10,6 @@ from tardis.core.keys import KeyLines
 from tardis.core.moment import Moment
 from tardis.core.ready import Lane, ReadyQueue
 from tardis.core.timers import Timers
-from tardis.place import size_of
 
 
 class Lease(NamedTuple):
@@ -47,7 +46,7 @@ class Backlog:
         self.blocking: dict[int, None] = {}  # those that have failed and hold up others of their key
         self.leases: dict[int, Lease] = {}  # in order of deadline
         self.leased_to: dict[str, dict[int, int]] = {}  # node -> seq -> size
-        self.ready = ReadyQueue(self._lane_if_ready)
+        self.ready = ReadyQueue(self._lane_if_ready, self._lanes_if_plain)
         self.suspects = ReadyQueue(self._lane_if_suspect)
         self._events = events
         self._lane_for = lane_for
@@ -67,23 +66,30 @@ class Backlog:
         found = list(islice(filterfalse(delayed.__contains__, reversed(self.pending)), due))
         return found[-1] if found else None
 
-    def add(self, seq: int, event_type: str, key: str | None, due: float | None, *, live: bool) -> None:
+    def add(self, seq: int, event_type: str, key: str | None = None, due: float | None = None) -> None:
         """Make an event pending. The caller counts it as a holder."""
-        if self.held and not live:  # A second catch-up can bring events newer than some that are held.
-            self._let_go(list(takewhile(lambda earlier: earlier < seq, self.held)))
         self.pending[seq] = event_type
         if key is not None:
             self.keys[seq] = key
         if due is not None:
             self.delayed.start(seq, due)
-        elif live and self.holding:
+        elif self.holding:
             self.held[seq] = None
-        else:
+        elif seq in self.keys:
             self.join_line(seq)
+        else:
+            self.ready.fresh.append(seq)
+
+    def add_late(self, seq: int, event_type: str, key: str | None, due: float | None) -> None:
+        """An event that a catch-up brings is not held, and goes before the newer ones that are."""
+        self._let_go(list(takewhile(lambda earlier: earlier < seq, self.held)))
+        self.add(seq, event_type, key, due)
+        if seq in self.held:
+            self._let_go([seq])
 
     def come_due(self, seq: int) -> None:
         if self.delayed.cancel(seq):
-            self.add(seq, self.pending.pop(seq), None, None, live=True)
+            self.add(seq, self.pending.pop(seq))
 
     def stop_holding(self) -> None:
         self.holding = False
@@ -114,27 +120,26 @@ class Backlog:
 
     def lease(self, seqs: list[int], lease: Lease) -> None:
         # Only when the journal is read back can these still be leased or backing off.
-        for seq in self.leases.keys() & seqs:
-            self._drop_lease(seq)
+        self.end_leases(self.leases.keys() & seqs)
         if self.backing_off.due:
             for seq in seqs:
                 self.backing_off.cancel(seq)
-        sizes = self.leased_to.setdefault(lease.node, {})
-        for seq in seqs:
-            self.leases[seq] = lease
-            sizes[seq] = size_of(self._events.place(seq) or 0)
+        self.leases.update(dict.fromkeys(seqs, lease))
+        self.leased_to.setdefault(lease.node, {}).update(zip(seqs, self._events.sizes(seqs), strict=True))
 
     def renew(self, seq: int, deadline: float) -> None:
         self.leases[seq] = self.leases.pop(seq)._replace(deadline=deadline)
 
-    def end_lease(self, seq: int) -> Lease | None:
-        """The caller says next what becomes of the event, if it is still pending."""
-        if seq not in self.leases:
-            return None
-        lease = self._drop_lease(seq)
-        if seq not in self.pending:
-            self._leave_line(seq)
-        return lease
+    def end_leases(self, seqs: Iterable[int]) -> None:
+        """The caller says next what becomes of the events that are still pending."""
+        for seq in seqs:
+            if lease := self.leases.pop(seq, None):
+                sizes = self.leased_to[lease.node]
+                del sizes[seq]
+                if not sizes:
+                    del self.leased_to[lease.node]
+                if seq not in self.pending:
+                    self._leave_line(seq)
 
     def give_back(self, seqs: list[int]) -> None:
         self.ready.put_back(seqs)
@@ -155,13 +160,13 @@ class Backlog:
     def bury(self, seq: int) -> None:
         if seq in self.pending:
             self.dead[seq] = self.pending.pop(seq)
-            self._stop_waiting(seq)
+            self._stop_waiting([seq])
 
     def resend(self, seq: int) -> None:
         """A dead letter starts afresh at the back of the line. Its attempts go on counting."""
         if seq in self.dead:
             self._amend(seq, failures=0, losses=0, wait=0.0)
-            self.add(seq, self.dead.pop(seq), None, None, live=True)
+            self.add(seq, self.dead.pop(seq))
 
     def hurry(self, seq: int) -> None:
         self.come_due(seq)
@@ -173,23 +178,25 @@ class Backlog:
         if seq in self.attempts:
             self.attempts[seq] = self.attempts_at(seq)._replace(**changes).pack()
 
-    def finish(self, seq: int) -> bool:
-        if self.pending.pop(seq, None) is None and self.dead.pop(seq, None) is None:
-            return False
-        self.attempts.pop(seq, None)
-        self._stop_waiting(seq)
-        self._events.release(seq)
-        return True
+    def finish(self, seqs: Iterable[int]) -> int:
+        """Returns how many of them were here."""
+        finished = [seq for seq in seqs if self.pending.pop(seq, None) or self.dead.pop(seq, None)]
+        for seq in finished if self.attempts else ():
+            self.attempts.pop(seq, None)
+        self._stop_waiting(finished)
+        self._events.release(finished)
+        return len(finished)
 
-    def _stop_waiting(self, seq: int) -> None:
-        if self.delayed.due or self.backing_off.due or self.held:
-            self.delayed.cancel(seq)
-            self.backing_off.cancel(seq)
-            self.held.pop(seq, None)
-        if seq in self.keys and seq not in self.leases:
-            self._leave_line(seq)
-        if self.blocking:
-            self.blocking.pop(seq, None)
+    def _stop_waiting(self, seqs: list[int]) -> None:
+        for timers in (self.delayed, self.backing_off):
+            for seq in timers.due.keys() & seqs if timers.due else ():
+                timers.cancel(seq)
+        for seq in seqs if self.keys else ():
+            if seq in self.keys and seq not in self.leases:
+                self._leave_line(seq)
+        for table in (self.held, self.blocking):
+            for seq in seqs if table else ():
+                table.pop(seq, None)
         if not self.pending:  # Only nodes drain these queues, and an id may have none.
             self.ready.clear()
             self.suspects.clear()
@@ -204,13 +211,13 @@ class Backlog:
         if self.attempts and (neighbour := first or ahead):
             self._review_blocking(neighbour)
 
-    def _drop_lease(self, seq: int) -> Lease:
-        lease = self.leases.pop(seq)
-        sizes = self.leased_to[lease.node]
-        del sizes[seq]
-        if not sizes:
-            del self.leased_to[lease.node]
-        return lease
+    def _lanes_if_plain(self, seqs: list[int]) -> set[Lane] | None:
+        """The lanes of these events if all are ready and none has failed, which takes a few set operations."""
+        for table in (self.leases, self.lines.ahead, self.backing_off.due, self.delayed.due, self.held, self.attempts):
+            if table and not table.keys().isdisjoint(seqs):
+                return None
+        types = set(map(self.pending.get, seqs))
+        return None if None in types else set(map(self._lane_for, filter(None, types)))
 
     def _lane_if_ready(self, seq: int) -> Lane | None:
         lane = self._lane_if_free(seq)

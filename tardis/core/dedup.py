@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import NamedTuple
 
+from tardis.errors import Refusal
 from tardis_client.protocol import MAX_TIMEOUT
 
 GENERATIONS = 16
@@ -52,6 +53,15 @@ class Instance:
     used: float | None = None
     receipts: dict[int, tuple[int, list[str]]] = field(default_factory=dict)
 
+    def newest(self) -> int:
+        """No higher counter has been seen."""
+        return max(self.confirmed, max(self.receipts, default=0))
+
+    def find(self, counter: int) -> Original | None:
+        if counter <= self.confirmed:
+            raise Refusal("stale_resend", f"the answer to event {counter} was confirmed already")
+        return Original(*self.receipts[counter]) if counter in self.receipts else None
+
 
 class Dedup:
     """Ages are in uptime, which `advance` is told at the end of each batch, so downtime does not count."""
@@ -66,20 +76,28 @@ class Dedup:
         return sum(len(generation.ids) for generation in self.generations)
 
     def find_chosen(self, publisher: str, event_id: str) -> Original | None:
+        if original := self._find_remembered(event_id):
+            return original
+        # A caller may resend under the id that the library made up for a publish that timed out.
+        instance, _, counter = instance_key(publisher, event_id).rpartition("-")
+        receipt = (
+            self.instances[instance].receipts.get(int(counter))
+            if instance in self.instances and counter.isdecimal()
+            else None
+        )
+        return Original(*receipt) if receipt else None
+
+    def find_overtaker(self, event_id: str, event_type: str, payload: str) -> Original | None:
+        """Such a resend can arrive before its original. Another event that merely took the id is no resend."""
+        found = self._find_remembered(event_id)
+        return found if found and found.content == content_digest(event_type, payload) else None
+
+    def _find_remembered(self, event_id: str) -> Original | None:
         digest = _id_digest(event_id)
         for generation in self.generations:
             if (packed := generation.ids.get(digest)) is not None:
                 return Original(packed >> 72, generation.audiences[packed & 0xFFFFFF], packed >> 24 & 2**48 - 1)
-        # A caller may resend under the id that the library made up for a publish that timed out.
-        instance, _, counter = instance_key(publisher, event_id).rpartition("-")
-        if instance in self.instances and counter.isdecimal():
-            return self.find_counted(instance, int(counter))
         return None
-
-    def find_counted(self, instance: str, counter: int) -> Original | None:
-        known = self.instances.get(instance)
-        receipt = known.receipts.get(counter) if known else None
-        return Original(*receipt) if receipt else None
 
     def add_chosen(self, event_id: str, original: Original) -> None:
         if not self.generations or self.uptime - self.generations[-1].opened > self._window / GENERATIONS:
@@ -91,18 +109,15 @@ class Dedup:
             generation.audiences.append(original.subscribers)
         generation.ids[_id_digest(event_id)] = original.seq << 72 | original.content << 24 | number
 
-    def add_counted(self, instance: str, counter: int, seq: int, subscribers: list[str]) -> None:
-        self._use(instance).receipts[counter] = (seq, subscribers)
-
     def confirm(self, instance: str, through: int, unsure: list[int], *, last: bool) -> None:
         """Drop receipts that the library has seen. Those it gave up on are kept as if their ids were chosen."""
-        known = self._use(instance)
+        known = self.use(instance)
         for counter in unsure:
             if counter in known.receipts:
                 event_id = f"{instance.partition('/')[2]}-{counter}"
                 self.add_chosen(event_id, Original(*known.receipts.pop(counter)))
         known.confirmed = max(known.confirmed, through)
-        known.receipts = {n: receipt for n, receipt in known.receipts.items() if n > through}
+        known.receipts = {n: known.receipts[n] for n in known.receipts if n > through}
         if last:
             del self.instances[instance]
 
@@ -131,7 +146,7 @@ class Dedup:
         used = None if name is None else self.instances[name].used
         return name if used is not None and uptime - used >= max(self._window, MAX_TIMEOUT) else None
 
-    def _use(self, name: str) -> Instance:
+    def use(self, name: str) -> Instance:
         instance = self.instances.get(name)
         if instance is None or instance.used is not None:
             instance = self.instances[name] = self.instances.pop(name, Instance())

@@ -137,7 +137,7 @@ class Delivery:
         self.leases.ack(client, ack, answer, now)
         for failure in nack:
             self.leases.nack(client, failure, answer, now)
-        self.leases.release(client, list(current(client.backlog, release, answer)), now)
+        self.leases.release(client, current(client.backlog, release, answer), now)
         self.leases.renew(client, current(client.backlog, extend, answer), now)
         for name in answer.nodes:
             self.heard(self._crew(client).nodes[name], now)

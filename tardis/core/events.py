@@ -1,8 +1,9 @@
 """Which events are still needed, and where each one's newest record is."""
 
 from collections import OrderedDict
+from collections.abc import Iterable
 
-from tardis.place import Place
+from tardis.place import SIZE_MASK, Place
 
 _HOLDER_BITS = 16
 MAX_HOLDERS = (1 << _HOLDER_BITS) - 1
@@ -25,26 +26,38 @@ class EventTable:
         self._keep = keep
 
     def store(self, seq: int, place: Place, new_holders: int) -> None:
-        entry = self.live.get(seq)
-        if entry is None:
-            self.kept.pop(seq, None)
-        holders = new_holders + ((entry or 0) & MAX_HOLDERS)
-        if holders:
-            self.live[seq] = place << _HOLDER_BITS | holders
+        if seq in self.live:
+            new_holders += self.live[seq] & MAX_HOLDERS
+        elif seq in self.kept:
+            del self.kept[seq]
+        if new_holders:
+            self.live[seq] = place << _HOLDER_BITS | new_holders
         else:
-            self._finish(seq, place)
+            self._finish({seq: place})
 
-    def release(self, seq: int) -> None:
-        entry = self.live[seq]
-        if entry & MAX_HOLDERS > 1:
-            self.live[seq] = entry - 1
-        else:
-            del self.live[seq]
-            self._finish(seq, entry >> _HOLDER_BITS)
+    def release(self, seqs: list[int]) -> None:
+        live, finished = self.live, {}
+        for seq in seqs:
+            entry = live[seq]
+            if entry & MAX_HOLDERS > 1:
+                live[seq] = entry - 1
+            else:
+                del live[seq]
+                finished[seq] = entry >> _HOLDER_BITS
+        self._finish(finished)
 
     def place(self, seq: int) -> Place | None:
         entry = self.live.get(seq)
         return self.kept.get(seq) if entry is None else entry >> _HOLDER_BITS
+
+    def places(self, seqs: Iterable[int]) -> dict[int, Place]:
+        """Of those that are live."""
+        live = self.live
+        return {seq: live[seq] >> _HOLDER_BITS for seq in seqs if seq in live}
+
+    def sizes(self, seqs: Iterable[int]) -> list[int]:
+        live = self.live
+        return [live.get(seq, 0) >> _HOLDER_BITS & SIZE_MASK for seq in seqs]
 
     def expire_kept(self) -> None:
         self.expired.extend(self.kept)
@@ -56,7 +69,9 @@ class EventTable:
         del self.expired[:most]
         return [seq for seq in taken if seq not in self.live and seq not in self.kept]
 
-    def _finish(self, seq: int, place: Place) -> None:
-        self.kept[seq] = place
-        if len(self.kept) > self._keep:
-            self.expired.append(self.kept.popitem(last=False)[0])
+    def _finish(self, places: dict[int, Place]) -> None:
+        if not self._keep:
+            self.expired += places
+            return
+        self.kept.update(places)
+        self.expired += [self.kept.popitem(last=False)[0] for _ in range(len(self.kept) - self._keep)]

@@ -1,6 +1,7 @@
 """Publishing: which events are new, which are resends, and which are refused."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,8 @@ from tardis_client.protocol import MAX_BATCH, Invalid, check_event, parse_time
 Receipt = dict[str, Any]
 Permit = Callable[[str], None]
 """Raises a refusal unless the publisher may publish this type."""
+
+_NO_HEADERS: Record = {}
 
 RECORD_OVERHEAD = 300
 MAX_RECEIPTS = 100_000
@@ -65,50 +68,28 @@ class Intake:
     ) -> list[Receipt]:
         """Each event stands alone: in place of its receipt it may get an error."""
         _check_count(events)
+        with suppress(Refusal):  # Nearly always all are fine, and together they cost far less.
+            return self.publish_all([publisher] * len(events), instance, events, permit, now)
         receipts = []
         for event in events:
             try:
-                size = self._check(event, permit)
-                original = self._find_original(publisher, instance, event)
-                if original is None:
-                    self._admit(publisher, instance, [event], size)
-                receipts.append(self._store(publisher, instance, event, original, now))
+                receipts += self.publish_all([publisher], instance, [event], permit, now)
             except Refusal as refusal:
                 receipts.append(refusal.body())
         return receipts
 
     def publish_all(
-        self,
-        publishers: Sequence[str],
-        instance: str | None,
-        events: Sequence[Record],
-        permit: Permit,
-        now: Moment,
+        self, publishers: Sequence[str], instance: str | None, events: Sequence[Record], permit: Permit, now: Moment
     ) -> list[Receipt]:
         """All of the events are stored, or none."""
         _check_count(events)
-        new, size = [], 0
-        chosen: dict[str, Record] = {}
-        for index, event in enumerate(events):
-            try:
-                event_size = self._check(event, permit)
-                first = chosen.setdefault(event["id"], event) if "id" in event else event
-                if (first["type"], first["payload"]) != (event["type"], event["payload"]):
-                    raise _conflict(event["id"])
-                if self._find_original(publishers[index], instance, event) is None and first is event:
-                    new.append(event)
-                    size += event_size
-            except Refusal as refusal:
-                where = f"event {index}: " if len(events) > 1 else ""
-                raise Refusal(refusal.code, where + refusal.message) from None
-        if new:
-            self._admit(publishers[0], instance, new, size)
-        for publisher in dict.fromkeys(publishers):
-            self._ledger.admit_client(publisher, now)
-        return [
-            self._store(publisher, instance, event, self._find_original(publisher, instance, event), now)
-            for publisher, event in zip(publishers, events, strict=True)
-        ]
+        records, receipts, size = self._draft(publishers, instance, events, permit, now)
+        if records:
+            self._admit(publishers[0], instance, records, size)
+            for publisher in dict.fromkeys(publishers):
+                self._ledger.admit_client(publisher, now)
+            self._ledger.record_events(records)
+        return receipts
 
     def confirm(
         self, publisher: str, instance: str, through: int, unsure: list[int], now: Moment, *, last: bool
@@ -119,37 +100,76 @@ class Intake:
             record = {"op": "confirm", "instance": instance, "through": through, "unsure": unsure}
             self._ledger.record({**record, "last": last}, now)
 
-    def _check(self, event: Record, permit: Permit) -> int:
+    def _draft(
+        self, publishers: Sequence[str], instance: str | None, events: Sequence[Record], permit: Permit, now: Moment
+    ) -> tuple[list[Record], list[Receipt], int]:
+        """The records of the new events, every event's receipt, and the new events' size. It changes nothing."""
+        ledger, dedup, published_at = self._ledger, self._ledger.dedup, stamp(now.wall)
+        seq, max_payload, subscribers = ledger.last_seq, ledger.policy.max_payload, ledger.routes.subscribers
+        known = dedup.instances.get(instance_key(publishers[0], instance)) if instance and events else None
+        newest = known.newest() if known else 0
+        records: list[Record] = []
+        receipts: list[Receipt] = []
+        permitted: dict[str, list[str]] = {}
+        drafted: dict[str, Original] = {}
+        size = counter = 0
         try:
-            size = check_event(event, self._ledger.policy.max_payload)
-        except Invalid as error:
-            raise Refusal(error.code, str(error)) from None
-        permit(event["type"])
-        return size
+            for publisher, event in zip(publishers, events, strict=True):
+                event_size = check_event(event, max_payload)
+                event_type, original = event["type"], None
+                if (to := permitted.get(event_type)) is None:
+                    permit(event_type)
+                    to = permitted[event_type] = subscribers(event_type)
+                record: Record = {"op": "event", "at": 0, "to": to}
+                if "id" in event:
+                    event_id = event["id"]
+                    content = record["content"] = content_digest(event_type, event["payload"])
+                    original = drafted.get(event_id) or dedup.find_chosen(publisher, event_id)
+                    if original is None:
+                        drafted[event_id] = Original(seq + 1, to, content)
+                    elif original.content not in (ANY_CONTENT, content):
+                        raise Invalid(
+                            f"id {event_id!r} was used for an event with another type or payload", "id_conflict"
+                        )
+                elif instance is None:
+                    event_id = f"{self._id_prefix}-{seq + 1}"
+                else:
+                    before, counter = counter, event.get("n", 0)
+                    if type(counter) is not int or not before < counter < 2**53:
+                        raise Invalid("an event without an id needs a counter, n, that rises and stays below 2**53")
+                    event_id, record["n"] = f"{instance}-{counter}", counter
+                    if known and counter <= newest:
+                        original = known.find(counter)
+                    if original is None and dedup.generations:
+                        original = dedup.find_overtaker(event_id, event_type, event["payload"])
+                if original:
+                    receipts.append(
+                        {"id": event_id, "seq": original.seq, "duplicate": True, "subscribers": original.subscribers}
+                    )
+                    continue
+                if "delay" in event or "at" in event:
+                    due = now.wall + event["delay"] if "delay" in event else parse_time("at", event["at"])
+                    if due > now.wall:
+                        record["due"] = stamp(due)
+                # From `id` on, the record is what nodes are sent, byte for byte.
+                record["id"] = event_id
+                record["seq"] = seq = seq + 1
+                record["type"] = event_type
+                record["key"] = event.get("key")
+                record["publisher"] = publisher
+                record["published_at"] = published_at
+                record["headers"] = event.get("headers", _NO_HEADERS)
+                record["payload"] = event["payload"]
+                records.append(record)
+                receipts.append({"id": event_id, "seq": seq, "duplicate": False, "subscribers": to})
+                size += event_size
+        except (Invalid, Refusal) as error:
+            raise Refusal(error.code, f"event {len(receipts)}: {error}" if len(events) > 1 else str(error)) from None
+        return records, receipts, size
 
-    def _find_original(self, publisher: str, instance: str | None, event: Record) -> Original | None:
-        dedup = self._ledger.dedup
-        if "id" in event:
-            original = dedup.find_chosen(publisher, event["id"])
-            if original and original.content not in (ANY_CONTENT, _content(event)):
-                raise _conflict(event["id"])
-            return original
-        if instance is None:
-            return None
-        counter = event.get("n")
-        if type(counter) is not int or not 0 < counter < 2**53:
-            raise Refusal("invalid", "an event without an id needs a counter, n, from 1 to 2**53")
-        instance = instance_key(publisher, instance)
-        known = dedup.instances.get(instance)
-        if known is None:
-            return None
-        if counter <= known.confirmed:
-            raise Refusal("stale_resend", f"the answer to event {counter} was confirmed already")
-        return dedup.find_counted(instance, counter)
-
-    def _admit(self, publisher: str, instance: str | None, events: list[Record], size: int) -> None:
+    def _admit(self, publisher: str, instance: str | None, records: list[Record], size: int) -> None:
         dedup, limit = self._ledger.dedup, self._ledger.policy.max_remembered_ids
-        chosen = sum("id" in event for event in events)
+        chosen = len([record for record in records if "content" in record])
         if chosen and dedup.remembered() + chosen > limit:
             raise Refusal(
                 "limit_reached",
@@ -162,45 +182,7 @@ class Intake:
                 raise Refusal("limit_reached", f"{MAX_INSTANCES:,} publishers left without a goodbye lately")
             if known and len(known.receipts) >= MAX_RECEIPTS:
                 raise Refusal("limit_reached", f"{MAX_RECEIPTS:,} receipts are unconfirmed; confirm them")
-        self._room.take(len(events), size)
-
-    def _store(
-        self, publisher: str, instance: str | None, event: Record, original: Original | None, now: Moment
-    ) -> Receipt:
-        seq = self._ledger.last_seq + 1
-        if "id" in event:
-            event_id = event["id"]
-        else:
-            event_id = f"{self._id_prefix}-{seq}" if instance is None else f"{instance}-{event['n']}"
-        if original:
-            return {
-                "id": event_id,
-                "seq": original.seq,
-                "duplicate": True,
-                "subscribers": original.subscribers,
-            }
-
-        to = self._ledger.routes.subscribers(event["type"])
-        record: Record = {"op": "event", "at": 0, "to": to}
-        if "id" in event:
-            record["content"] = _content(event)
-        elif instance is not None:
-            record["n"] = event["n"]
-        if "delay" in event or "at" in event:
-            due = now.wall + event["delay"] if "delay" in event else parse_time("at", event["at"])
-            if due > now.wall:
-                record["due"] = stamp(due)
-        # From `id` on, the record is what nodes are sent, byte for byte.
-        record["id"] = event_id
-        record["seq"] = seq
-        record["type"] = event["type"]
-        record["key"] = event.get("key")
-        record["publisher"] = publisher
-        record["published_at"] = stamp(now.wall)
-        record["headers"] = event.get("headers", {})
-        record["payload"] = event["payload"]
-        self._ledger.record(record, now)
-        return {"id": event_id, "seq": seq, "duplicate": False, "subscribers": to}
+        self._room.take(len(records), size)
 
 
 PUBLIC_FIELDS = ("id", "seq", "type", "key", "publisher", "published_at", "headers", "payload")
@@ -220,14 +202,6 @@ def write_again(ledger: Ledger, event: Record, now: Moment, *, also_for: str | N
     if event.get("due", "") > stamp(now.wall):
         record["due"] = event["due"]
     ledger.record(record | {field: event[field] for field in PUBLIC_FIELDS}, now)
-
-
-def _content(event: Record) -> int:
-    return content_digest(event["type"], event["payload"])
-
-
-def _conflict(event_id: str) -> Refusal:
-    return Refusal("id_conflict", f"id {event_id!r} was used for an event with another type or payload")
 
 
 def _check_count(events: Sequence[Record]) -> None:

@@ -1,6 +1,6 @@
 """How a lease ends, or goes on: ack, nack, release, renewal, and failure without an answer."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from random import Random
 from typing import Literal, NamedTuple
@@ -34,23 +34,23 @@ class Answer:
     """Who held the current leases among them."""
 
 
-def _parse(token: str) -> tuple[str, int]:
-    grant, _, seq = token.partition("-")
-    return grant, int(seq) if seq.isdecimal() and len(seq) < 20 else 0
-
-
-def current(backlog: Backlog, tokens: Iterable[str], answer: Answer) -> Iterator[int]:
+def current(backlog: Backlog, tokens: Iterable[str], answer: Answer) -> list[int]:
     """The events whose leases these are now. The other tokens are noted in the answer."""
+    seqs, leases, last = [], backlog.leases, None
     for token in tokens:
-        grant, seq = _parse(token)
-        lease = backlog.leases.get(seq)
+        grant, _, digits = token.partition("-")
+        seq = int(digits) if digits.isdecimal() else 0
+        lease = leases.get(seq)
         if lease is not None and lease.grant == grant:
-            answer.nodes.add(lease.node)
-            yield seq
+            seqs.append(seq)
+            if lease is not last:
+                answer.nodes.add(lease.node)
+                last = lease
         elif seq in backlog.attempts and backlog.attempts_at(seq).has_grant(grant):
             answer.stale.append(token)
         else:
             answer.unknown.append(token)
+    return seqs
 
 
 class Leases:
@@ -60,13 +60,13 @@ class Leases:
 
     def ack(self, client: ClientId, tokens: Iterable[str], answer: Answer, now: Moment) -> None:
         stale = len(answer.stale)
-        seqs = list(current(client.backlog, tokens, answer))
+        seqs = current(client.backlog, tokens, answer)
         if seqs:
             self._ledger.record({"op": "ack", "client": client.name, "seqs": seqs, "time": stamp(now.wall)}, now)
         # The work was done, however late: the event is finished, but a newer lease on it runs its course.
         for token in answer.stale[stale:]:
-            grant, seq = _parse(token)
-            record = {"op": "ack", "client": client.name, "seqs": [seq], "time": stamp(now.wall)}
+            grant, _, seq = token.partition("-")
+            record = {"op": "ack", "client": client.name, "seqs": [int(seq)], "time": stamp(now.wall)}
             self._ledger.record({**record, "late": grant}, now)
         del answer.stale[stale:]
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tardis.core.backlog import Lease
 from tardis.core.client import CatchUp, ClientId, Reach, Subscription, count_type
@@ -24,7 +24,7 @@ class Ledger:
     Applying never fails and never assumes that an earlier record was seen, since damage can take any.
     """
 
-    def __init__(self, policy: Policy, append: Callable[[Record], Place]) -> None:
+    def __init__(self, policy: Policy, append: Callable[[Sequence[Record]], list[Place]]) -> None:
         self.policy = policy
         self.events = EventTable(policy.keep_files)
         self.clients: dict[str, ClientId] = {}
@@ -46,7 +46,10 @@ class Ledger:
         }
 
     def record(self, record: Record, now: Moment) -> None:
-        self._ops[record["op"]](record, self._append(record), now)
+        self._ops[record["op"]](record, self._append([record])[0], now)
+
+    def record_events(self, records: Sequence[Record]) -> None:
+        self._add_events(records, self._append(records))
 
     def apply(self, record: Record, place: Place, now: Moment) -> None:
         self._ops[record["op"]](record, place, now)
@@ -95,34 +98,44 @@ class Ledger:
         self.client(record["client"])
 
     def _on_event(self, record: Record, place: Place, now: Moment) -> None:
-        seq, to = record["seq"], record["to"]
+        self._add_events([record], [place])
+
+    def _add_events(self, records: Sequence[Record], places: Sequence[Place]) -> None:
+        """Every event passes through this loop, so what its neighbours share is looked up once."""
+        clients, stirred, intern, store = self.clients, self.stirred, sys.intern, self.events.store
+        publisher = instance = None
+        for record, place in zip(records, places, strict=True):
+            seq, to, event_type, key = record["seq"], record["to"], intern(record["type"]), record["key"]
+            due = unstamp(record["due"]) if "due" in record else None
+            for name in to:
+                client = clients.get(name) or self.client(name)
+                stirred[client] = None
+                client.backlog.add(seq, event_type, key and intern(key), due)
+                count_type(client.counts.received, event_type)
+            store(seq, place, len(to))
+            if record["publisher"] != publisher:
+                publisher, instance = record["publisher"], None
+                counts = self.client(publisher).counts
+            counts.published += 1
+            count_type(counts.types, event_type)
+            if "n" in record:
+                if instance is None:  # One call never mixes instances.
+                    instance = self.dedup.use(instance_key(record["publisher"], record["id"].rpartition("-")[0]))
+                instance.receipts[record["n"]] = seq, to
+            elif "content" in record:
+                self.dedup.add_chosen(record["id"], Original(seq, to, record["content"]))
         self.last_seq = seq
-        self._hold(record, place, live=True)
-        counts = self.client(record["publisher"]).counts
-        counts.published += 1
-        count_type(counts.types, record["type"])
-        if "n" in record:
-            instance = instance_key(record["publisher"], record["id"].rpartition("-")[0])
-            self.dedup.add_counted(instance, record["n"], seq, to)
-        elif "content" in record:
-            self.dedup.add_chosen(record["id"], Original(seq, to, record["content"]))
 
     def _on_copy(self, record: Record, place: Place, now: Moment) -> None:
         """An event written again: to free an old segment, or `for` an id that is given it late."""
-        self.last_seq = max(self.last_seq, record["seq"])
-        self._hold(record, place, live=False)
-
-    def _hold(self, record: Record, place: Place, *, live: bool) -> None:
         seq, event_type, key = record["seq"], sys.intern(record["type"]), record["key"]
+        self.last_seq = max(self.last_seq, seq)
         due = unstamp(record["due"]) if "due" in record else None
-        added = 0
-        for name in record["to"]:
-            client = self._stir(name)
-            if live or seq not in client.backlog:
-                client.backlog.add(seq, event_type, key and sys.intern(key), due, live=live)
-                count_type(client.counts.received, event_type)
-                added += 1
-        self.events.store(seq, place, added)
+        lacking = [client for client in map(self._stir, record["to"]) if seq not in client.backlog]
+        for client in lacking:
+            client.backlog.add_late(seq, event_type, key and sys.intern(key), due)
+            count_type(client.counts.received, event_type)
+        self.events.store(seq, place, len(lacking))
 
     def _on_confirm(self, record: Record, place: Place, now: Moment) -> None:
         self.dedup.confirm(record["instance"], record["through"], record["unsure"], last=record["last"])
@@ -164,9 +177,7 @@ class Ledger:
         self.subscriptions_changed = True
 
     def _on_discard(self, record: Record, place: Place, now: Moment) -> None:
-        backlog = self._stir(record["client"]).backlog
-        for seq in record["seqs"]:
-            backlog.finish(seq)
+        self._stir(record["client"]).backlog.finish(record["seqs"])
 
     def _on_bury(self, record: Record, place: Place, now: Moment) -> None:
         backlog = self._stir(record["client"]).backlog
@@ -196,10 +207,8 @@ class Ledger:
 
     def _on_remove(self, record: Record, place: Place, now: Moment) -> None:
         client = self.client(record["client"])
-        for seq in list(client.backlog.leases):
-            client.backlog.end_lease(seq)
-        for seq in [*client.backlog.pending, *client.backlog.dead]:
-            client.backlog.finish(seq)
+        client.backlog.end_leases(list(client.backlog.leases))
+        client.backlog.finish([*client.backlog.pending, *client.backlog.dead])
         for pattern in client.subscriptions:
             self.routes.remove(pattern, client.name)
         client.catch_ups.clear()
@@ -215,7 +224,7 @@ class Ledger:
 
     def _on_lease(self, record: Record, place: Place, now: Moment) -> None:
         client = self.client(record["client"])
-        seqs = [seq for seq in record["seqs"] if seq in client.backlog.pending]
+        seqs = list(filter(client.backlog.pending.__contains__, record["seqs"]))
         if seqs:
             deadline = now.steady + self.policy.ack_timeout
             flags = "pulled" in record, "alone" in record
@@ -224,22 +233,21 @@ class Ledger:
 
     def _on_release(self, record: Record, place: Place, now: Moment) -> None:
         client = self._stir(record["client"])
-        seqs = [seq for seq in record["seqs"] if client.backlog.end_lease(seq)]
+        seqs = [seq for seq in record["seqs"] if seq in client.backlog.leases]
+        client.backlog.end_leases(seqs)
         client.backlog.give_back(seqs)
         client.counts.delivered -= len(seqs)
 
     def _on_ack(self, record: Record, place: Place, now: Moment) -> None:
         client = self._stir(record["client"])
-        backlog, late = client.backlog, "late" in record
-        for seq in record["seqs"]:
-            if not late:
-                backlog.end_lease(seq)
-            client.counts.acked += backlog.finish(seq)
+        if "late" not in record:
+            client.backlog.end_leases(record["seqs"])
+        client.counts.acked += client.backlog.finish(record["seqs"])
 
     def _on_fail(self, record: Record, place: Place, now: Moment) -> None:
         client = self._stir(record["client"])
         backlog, seq = client.backlog, record["seq"]
-        backlog.end_lease(seq)
+        backlog.end_leases([seq])
         if seq not in backlog.pending:
             return
         attempts = backlog.attempts_at(seq)._replace(

@@ -3,7 +3,7 @@
 import heapq
 from collections import deque
 from collections.abc import Callable
-from itertools import chain
+from itertools import chain, islice
 
 Lane = frozenset[str]
 """Those of a client id's patterns, subscribed or paused, that an event matches. A lane suits the same nodes."""
@@ -19,13 +19,17 @@ class ReadyQueue:
     each is passed over once, however long it waits for a node that declares it.
     """
 
-    def __init__(self, lane_of: Callable[[int], Lane | None]) -> None:
+    def __init__(
+        self, lane_of: Callable[[int], Lane | None], lanes_of: Callable[[list[int]], set[Lane] | None] = lambda _: None
+    ) -> None:
+        """`lanes_of` is a short cut for many events at once. None from it means: ask about each."""
         self.fresh: deque[int] = deque()
         self.retries: deque[int] = deque()
         self.cut_short = False
         """Whether `pop` gave up early, to keep the router responsive, and should be called again."""
         self._aside: dict[Lane, deque[int]] = {}
         self._lane_of = lane_of
+        self._lanes_of = lanes_of
         self._retry_next = False
 
     def __len__(self) -> int:
@@ -37,6 +41,10 @@ class ReadyQueue:
             self.cut_short = True
             return list(taken)
         fresh, retries, lane_of = self.fresh, self.retries, self._lane_of
+        if not retries:
+            front = list(islice(fresh, most - len(taken)))
+            if (lanes := self._lanes_of(front)) is not None and all(map(suits, lanes)):
+                taken |= dict.fromkeys([fresh.popleft() for _ in front])
         skips = 0
         while len(taken) < most and (fresh or retries):
             self._retry_next = not self._retry_next

@@ -1,13 +1,15 @@
 """Sharing a client id's ready events among its nodes."""
 
+from bisect import bisect_left
 from collections import deque
+from itertools import accumulate
 from random import Random
 
 from tardis.core.client import ClientId
 from tardis.core.ledger import Ledger
 from tardis.core.moment import Moment, stamp
 from tardis.core.nodes import Node, Taker
-from tardis.place import Record, size_of
+from tardis.place import Record
 
 NODE_BYTES = 64 * 1024 * 1024
 """A node is sent no more while its leased events take this much."""
@@ -74,13 +76,10 @@ class Sharing:
         return NODE_BYTES - sum(taker.node.client.backlog.leased_to.get(taker.node.name, {}).values())
 
     def _within_bytes(self, taker: Taker, seqs: list[int]) -> list[int]:
-        left, place = self._bytes_free(taker), self._ledger.events.place
-        for index, seq in enumerate(seqs):
-            if left <= 0:
-                taker.node.client.backlog.ready.put_back(seqs[index:])
-                return seqs[:index]
-            left -= size_of(place(seq) or 0)
-        return seqs
+        totals = list(accumulate(self._ledger.events.sizes(seqs)))
+        count = bisect_left(totals, self._bytes_free(taker)) + 1
+        taker.node.client.backlog.ready.put_back(seqs[count:])
+        return seqs[:count]
 
     def _grant_lease(self, taker: Taker, seqs: list[int], now: Moment, *, alone: bool) -> None:
         node, backlog = taker.node, taker.node.client.backlog
@@ -100,5 +99,7 @@ class Sharing:
             record["pulled"] = True
             taker.credit = 0
         self._ledger.record(record, now)
-        failed = backlog.attempts
-        taker.outlet.send(grant, {s: backlog.attempts_at(s).made + 1 if s in failed else 1 for s in seqs})
+        attempts = dict.fromkeys(seqs, 1)
+        for seq in backlog.attempts.keys() & seqs if backlog.attempts else ():
+            attempts[seq] += backlog.attempts_at(seq).made
+        taker.outlet.send(grant, attempts)

@@ -106,7 +106,7 @@ async def _in_order(seqs: list[int], after: int) -> tuple[int, Iterator[int]]:
 async def read_events(router: Router, seqs: list[int]) -> AsyncIterator[Record]:
     """In the order given. One that is no longer held, or is beyond repair, is left out."""
     events = router.ledger.events
-    for places in in_slices([(seq, events.place(seq) or 0) for seq in seqs if seq in events.live], READ_AT_ONCE):
+    for places in in_slices(events.places(seqs), READ_AT_ONCE):
         found = await router.archive.events(places)
         for seq in places:
             if seq in found:
@@ -124,7 +124,7 @@ async def page(
         if len(seqs) > limit or router.clock.now().steady > deadline:
             break
     place = router.ledger.events.place
-    shown = list(next(in_slices([(seq, place(seq) or 0) for seq in seqs[:limit]], PAGE_SIZE), {}))
+    shown = list(next(in_slices({seq: place(seq) or 0 for seq in seqs[:limit]}, PAGE_SIZE), {}))
     records = {event["seq"]: event async for event in read_events(router, shown)}
     notes = {seq: client.backlog.attempts_at(seq).notes for seq in shown}
     failures = await router.archive.records([noted[-1][1] for noted in notes.values() if noted])

@@ -147,9 +147,10 @@ class Rig:
         self.delivery.start(self.now)
         self.share()
 
-    def _append(self, record):
-        self.journal.append((orjson.loads(orjson.dumps(record)), place_of(len(self.journal), 100)))
-        return self.journal[-1][1]
+    def _append(self, records):
+        places = [place_of(len(self.journal) + index, 100) for index in range(len(records))]
+        self.journal += zip(orjson.loads(orjson.dumps(records)), places, strict=True)
+        return places
 
 
 def checkpoint_of(ledger):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tardis.core.backlog import Backlog
-from tardis.core.dedup import Dedup
+from tardis.core.dedup import Instance
 from tardis.core.keys import KeyLines
 from tardis.store.journal import Journal
 from tests.harness import environment
@@ -58,7 +58,7 @@ def test_a_seed_replays_exactly_in_another_process():
             lambda *_: None,
             "before it was synced|never delivered|used twice|stored again|none was done",
         ),
-        (Dedup, "find_counted", lambda *_: None, "stored again|stored twice"),
+        (Instance, "find", lambda *_: None, "stored again|stored twice"),
         (KeyLines, "join", lambda *_: True, "overtook|is held"),
         (Backlog, "give_back", lambda *_: None, "never delivered"),
     ],
