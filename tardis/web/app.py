@@ -7,7 +7,7 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import FileResponse, Response
-from starlette.routing import Mount, Route, WebSocketRoute
+from starlette.routing import Match, Mount, Route, WebSocketRoute
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
@@ -58,7 +58,9 @@ async def _refuse(request: Request, error: Exception) -> Response:
             return refuse(Refusal("invalid", "the body was cut short"))
         case HTTPException(status_code=405):
             response = refuse(Refusal("method_not_allowed", f"this path does not take {request.method}"))
-            response.headers.update(error.headers or {})
+            routes = [route for route in request.app.routes if route.matches(request.scope)[0] is Match.PARTIAL]
+            methods = {method for route in routes for method in route.methods} or {"GET", "HEAD"}
+            response.headers["Allow"] = ", ".join(sorted(methods))
             return response
         case HTTPException():
             return refuse(Refusal("not_found", f"there is nothing at {request.scope['path'][:512]!r}"))
