@@ -142,7 +142,7 @@ class Backlog:
                     self._leave_line(seq)
 
     def give_back(self, seqs: list[int]) -> None:
-        self.ready.put_back(seqs)
+        self.ready.give_back(seqs)
 
     def back_off(self, seq: int, now: Moment) -> None:
         """Wait out what is left of the back-off: all of it live, perhaps none after a restart."""

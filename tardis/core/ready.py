@@ -3,7 +3,7 @@
 import heapq
 from collections import deque
 from collections.abc import Callable
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 
 Lane = frozenset[str]
 """Those of a client id's patterns, subscribed or paused, that an event matches. A lane suits the same nodes."""
@@ -63,6 +63,12 @@ class ReadyQueue:
 
     def put_back(self, seqs: list[int]) -> None:
         self.fresh.extendleft(reversed(seqs))
+
+    def give_back(self, seqs: list[int]) -> None:
+        """A node gives back in several goes, and the later ones must not get ahead of the earlier."""
+        newest = max(seqs, default=0)
+        earlier = list(takewhile(lambda seq: seq < newest, islice(self.fresh, SKIPS_AT_ONCE)))
+        self.put_back(sorted([*seqs, *(self.fresh.popleft() for _ in earlier)]))
 
     def clear(self) -> None:
         self.fresh.clear()
