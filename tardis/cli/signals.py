@@ -12,8 +12,10 @@ ECHO = 0.05
 """A signal this soon after the first is the same request: `timeout` signals the process and then its group."""
 
 
-def stop_on_signal(stop: Callable[[], object], *also: signal.Signals) -> None:
-    """The first signal calls `stop` on the running loop. A second ends the process at once.
+def stop_on_signal(
+    stop: Callable[[], object], *also: signal.Signals, at_once: Callable[[], None] | None = None
+) -> None:
+    """The first signal calls `stop` on the running loop. A second calls `at_once` and ends the process.
 
     These are not the loop's own signal handlers, which would never run while user code blocks the loop.
     """
@@ -27,6 +29,8 @@ def stop_on_signal(stop: Callable[[], object], *also: signal.Signals) -> None:
             with suppress(RuntimeError):  # The loop is closed, so the program is ending anyway.
                 loop.call_soon_threadsafe(stop)
         elif time.monotonic() - first > ECHO:
+            if at_once:
+                at_once()
             os._exit(128 + number)
 
     for number in (signal.SIGTERM, signal.SIGINT, *also):
