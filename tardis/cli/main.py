@@ -27,6 +27,7 @@ COMMANDS = {
     "pause": "clients",
     "resume": "clients",
     "remove": "clients",
+    "bench": "bench",
     "shell": "shell",
     "worker": "worker",
     "token": "token",
