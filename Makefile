@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 
-.PHONY: run demo test check format pins soak backlog
+.PHONY: bench bench-cases run demo test check format pins soak backlog
 
 run: .venv/run.stamp
 	$(BIN)/tardis serve
@@ -31,10 +31,18 @@ soak: .venv/run.stamp
 backlog: .venv/run.stamp
 	$(BIN)/python -m tests.faults.backlog
 
+# Tardis beside whichever of nats-server, redis-server and rabbitmq-server are installed. ARGS=--help lists options.
+bench: .venv/bench.stamp
+	$(BIN)/python -m benchmarks.compare $(ARGS)
+
+# Tardis under other kinds of work. ARGS names the cases.
+bench-cases: .venv/bench.stamp
+	$(BIN)/python -m benchmarks.cases $(ARGS)
+
 # Moves every pin in constraints.txt to the newest release that pyproject.toml allows.
 pins:
 	$(PYTHON) -m venv --clear .venv
-	$(PIP) install --quiet --editable '.[dev]'
+	$(PIP) install --quiet --editable '.[dev,bench]'
 	$(PIP) freeze --exclude-editable > constraints.txt
 
 $(BIN)/python:
@@ -46,4 +54,8 @@ $(BIN)/python:
 
 .venv/dev.stamp: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@ .venv/run.stamp
+
+.venv/bench.stamp: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) install --quiet --constraint constraints.txt --editable '.[bench]'
 	@touch $@ .venv/run.stamp
