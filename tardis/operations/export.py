@@ -53,7 +53,7 @@ class Export:
         due = []
         while self._carried and self._carried[-1][0] <= seq:
             due.append(self._carried.pop())
-        for some in in_slices([entry for entry in due if entry[0] != seq], READ_AT_ONCE):
+        for some in in_slices({older: place for older, place in due if older != seq}, READ_AT_ONCE):
             records = await self._router.archive.records(list(some.values()))
             if len(records) < len(some):
                 raise _overtaken()
