@@ -18,7 +18,7 @@ from tardis.router import Router
 from tardis.store.directory import UNFINISHED_BACKUP
 from tardis.store.disk import Disk
 from tardis.store.findings import Finding
-from tardis.store.journal import SLICE
+from tardis.store.stream import SLICE
 from tardis.upkeep import Progress
 
 _PATH = re.compile(r"(journal|checkpoints)/[0-9]{16}\.jsonl|(clients|head|format)\.json")

@@ -17,6 +17,29 @@ def checkpoint_name(position: int) -> str:
     return f"{position:016d}.jsonl"
 
 
+def encoded(position: int, records: Iterable[Record], previous: int) -> Iterator[bytes]:
+    count = 0
+    for record in records:
+        count += 1
+        yield lines.encode(record)
+    yield lines.encode({"op": "end", "position": position, "records": count, "previous": previous})
+
+
+def end_of(content: bytes, position: int) -> Record | None:
+    """A checkpoint's closing record, unless any of it is damaged."""
+    count, line = -1, b""
+    for _, line in lines.split(content):
+        count += 1
+        if not lines.is_whole(line):
+            return None
+    end = lines.decode(line) if lines.has_op(line, b"end") else {}
+    return end if (end.get("position"), end.get("records")) == (position, count) else None
+
+
+def records_in(content: bytes) -> Iterator[Record]:
+    return (lines.decode(line) for _, line in lines.split(content) if not lines.has_op(line, b"end"))
+
+
 class Checkpoints:
     def __init__(self, directory: Directory) -> None:
         self.good: list[int] = []
@@ -61,24 +84,14 @@ class Checkpoints:
         content = self._whole(position)
         if not content:
             raise self._directory.unsteady("a checkpoint")
-        for _, line in lines.split(content):
-            if not lines.has_op(line, b"end"):
-                yield lines.decode(line)
+        yield from records_in(content)
 
     def content(self, position: int) -> bytes:
         return self._directory.read(self.path(position))
 
     def save(self, position: int, records: Iterable[Record]) -> int:
-        def encoded() -> Iterator[bytes]:
-            count = 0
-            for record in records:
-                count += 1
-                yield lines.encode(record)
-            yield lines.encode({"op": "end", "position": position, "records": count, "previous": previous})
-
-        previous = max(self.good, default=0)
         self._directory.make_folder(FOLDER)
-        size = self._disk.replace(self.path(position), encoded())
+        size = self._disk.replace(self.path(position), encoded(position, records, max(self.good, default=0)))
         self.good = [*self.good, position][-KEPT:]
         self._sizes = {kept: self._sizes.get(kept, size) for kept in self.good}
         for old in self._positions():  # A save that failed late can have left one that was never counted.
@@ -88,13 +101,8 @@ class Checkpoints:
 
     def _whole(self, position: int) -> bytes:
         """Its content, or nothing if any of it is damaged."""
-        content, count, line = self.content(position), -1, b""
-        for _, line in lines.split(content):
-            count += 1
-            if not lines.is_whole(line):
-                return b""
-        end = lines.decode(line) if lines.has_op(line, b"end") else {}
-        if (end.get("position"), end.get("records")) != (position, count):
+        content = self.content(position)
+        if not (end := end_of(content, position)):
             return b""
         self._previous[position], self._sizes[position] = end["previous"], len(content)
         return content

@@ -5,23 +5,22 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
-from tardis.place import Place, Record, place_of, position_of, size_of
-from tardis.store import checkpoints, event_files, journal, lines, salvage
+from tardis.place import Place, Record, position_of, size_of
+from tardis.store import backup, checkpoints, event_files, journal, salvage
 from tardis.store.checkpoints import Checkpoints, checkpoint_name
-from tardis.store.directory import FORMAT_FILE, HEAD_FILE, ROSTER_FILE, Directory, Head, format_bytes, roster_bytes
+from tardis.store.directory import FORMAT_FILE, HEAD_FILE, ROSTER_FILE, Directory, Head
 from tardis.store.disk import NO_ROOM, Disk
 from tardis.store.event_files import EventFiles
-from tardis.store.findings import Finding, events_named, listed, runs_of
+from tardis.store.findings import MADE_AGAIN, Finding, events_named, listed, runs_of
 from tardis.store.interface import Batch, Copies, Mended, Range, Recovered, Scan, Segment, Space
-from tardis.store.journal import RESERVE_FILE, SLICE, Journal, segment_name
-from tardis.store.survey import Survey, flaws, joined, survey
+from tardis.store.journal import RESERVE_FILE, Journal
+from tardis.store.stream import SLICE
+from tardis.store.survey import Survey, flaws, survey
 
 log = logging.getLogger("tardis.store")
 
 RESERVE_SIZE = 8 * 1024 * 1024
 RESERVE_INODES = 64
-PROGRESS_EVERY = 16 * 1024 * 1024
-MADE_AGAIN = "made again from the journal"
 
 
 class FileStore:
@@ -162,22 +161,8 @@ class FileStore:
         return Space(free.size - self._min_free, free.files - RESERVE_INODES, block)
 
     def backup(self, end: int, last_seq: int, roster: Record) -> tuple[int, Iterator[tuple[str, bytes]]]:
-        size = sum(min(end, s.end) - s.start for s in self.journal.segments if s.start < end)
-        size += sum(self.directory.size(self.saved.path(position)) for position in self.saved.good)
-        return size, self._pieces(end, last_seq, roster)
-
-    def _pieces(self, end: int, last_seq: int, roster: Record) -> Iterator[tuple[str, bytes]]:
-        for position in self.saved.good:
-            content = self.saved.content(position)
-            for start in range(0, len(content), SLICE):
-                yield f"{checkpoints.FOLDER}/{checkpoint_name(position)}", content[start : start + SLICE]
-        for segment in self.journal.segments:
-            for start in range(segment.start, min(end, segment.end), SLICE):
-                data = self.journal.bytes_at(start, min(end, start + SLICE))
-                yield f"{journal.FOLDER}/{segment_name(segment.start)}", data
-        yield ROSTER_FILE, roster_bytes(roster)
-        yield HEAD_FILE, Head(end, last_seq, self.checkpoints()[1]).encode()
-        yield FORMAT_FILE, format_bytes()
+        sizes = {position: self.directory.size(self.saved.path(position)) for position in self.saved.good}
+        return backup.pieces(self.journal, sizes, self.saved.content, end, last_seq, roster)
 
     def _make_fit(self, found: Survey) -> tuple[list[Range], int]:
         """Returns what is still damaged in the part to be replayed, and how many events were put back there."""
@@ -227,13 +212,5 @@ class FileStore:
             if (size := self._disk.size(self.saved.path(found.start))) > SLICE:
                 log.info("reading a checkpoint of %d MiB", size >> 20)
             restore(self.saved.records(found.start))
-        logged, skipped = found.start, []
-        for scan in self.journal.walk(found.start, found.end):
-            skipped += scan.missing
-            for position, line in scan.lines:
-                apply(lines.decode(line), place_of(position, len(line)))
-            if scan.next - logged > PROGRESS_EVERY:
-                logged = scan.next
-                log.info("reading the journal: %d%%", 100 * (logged - found.start) / (found.end - found.start))
-        if joined(skipped) != damaged:
+        if self.journal.replay(found.start, found.end, apply) != damaged:
             raise self.directory.unsteady("the journal")

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 NAMED = 20
+MADE_AGAIN = "made again from the journal"
 
 
 class Finding(NamedTuple):

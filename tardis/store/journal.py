@@ -2,39 +2,30 @@
 
 import logging
 import re
-from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
-from tardis.place import Place, position_of, size_of
 from tardis.store import lines
 from tardis.store.directory import Directory
 from tardis.store.disk import NO_ROOM
-from tardis.store.interface import Batch, Range, Scan, Segment
+from tardis.store.interface import Batch, Range, Segment
+from tardis.store.stream import Stream
 
 log = logging.getLogger("tardis.store")
 
 FOLDER = "journal"
 RESERVE_FILE = "reserve"
-SLICE = 1024 * 1024
 
 _NAME = re.compile(r"\d{16}\.jsonl")
-_NEARBY = 64 * 1024
-_COMMIT_SIZE = 256
 
 
 def segment_name(start: int) -> str:
     return f"{start:016d}.jsonl"
 
 
-class Journal:
-    """A segment ends where its file does or where the next begins, whichever comes first.
-
-    Only the writer thread changes `segments`, and always by replacing the list, so any thread may read it.
-    """
-
+class Journal(Stream):
     def __init__(self, directory: Directory, segment_size: int) -> None:
-        self.segments: list[Segment] = []
+        super().__init__()
         self.roll = True
         """Whether the next batch should begin a segment."""
         self._directory = directory
@@ -48,15 +39,8 @@ class Journal:
         return f"{self._folder}/{segment_name(start)}"
 
     def find_segments(self) -> None:
-        found: list[Segment] = []
-        for name in reversed([name for name in self._disk.names(self._folder) if _NAME.fullmatch(name)]):
-            start = int(name[:16])
-            end = start + self._disk.size(self.path(start))
-            end = min(end, found[-1].start) if found else end
-            # An unknown time is taken to be late: that can only keep history longer.
-            time = self._last_time(start, end) or (found[-1].time if found else "")
-            found.append(Segment(start, end, time))
-        self.segments = found[::-1]
+        starts = [int(name[:16]) for name in self._disk.names(self._folder) if _NAME.fullmatch(name)]
+        self._found({start: start + self._disk.size(self.path(start)) for start in starts})
 
     def append(self, batch: Batch) -> None:
         """Each try writes the whole batch again, since a sync that failed may have dropped its pages."""
@@ -70,72 +54,11 @@ class Journal:
             self._write(batch)
         self.roll |= batch.ends_segment
 
-    def read(self, places: Sequence[Place]) -> dict[Place, bytes]:
-        """Records that lie close together are fetched in one read."""
-        found = {}
-        ordered = sorted(places)
-        first = 0
-        while first < len(ordered):
-            start = position_of(ordered[first])
-            segment = self._segment_at(start)
-            last, end = first + 1, start + size_of(ordered[first])
-            while segment and last < len(ordered) and position_of(ordered[last]) < min(end + _NEARBY, segment.end):
-                end = position_of(ordered[last]) + size_of(ordered[last])
-                last += 1
-                if end - start > SLICE:
-                    break
-            data = self.bytes_at(start, end)
-            for place in ordered[first:last]:
-                offset = position_of(place) - start
-                line = data[offset : offset + size_of(place)]
-                if lines.is_whole_at(line, position_of(place)):
-                    found[place] = line
-            first = last
-        return found
-
     def bytes_at(self, start: int, end: int) -> bytes:
-        """As much of the range as its first segment holds."""
         segment = self._segment_at(start)
         if segment is None or start >= segment.end:
             return b""
         return self._directory.read(self.path(segment.start), start - segment.start, min(end, segment.end) - start)
-
-    def scan(self, start: int, end: int, needles: Sequence[bytes] = ()) -> Scan:
-        segment = self._segment_at(start)
-        stop, size = min(end, segment.end if segment else start), SLICE
-        data = self.bytes_at(start, min(stop, start + size))
-        if not data:
-            after = min([end, *(s.start for s in self.segments if s.start > start)])
-            return Scan([], [(start, after)], after)
-        while b"\n" not in data and len(data) == size and start + size < stop:
-            size *= 2
-            data = self.bytes_at(start, min(stop, start + size))
-        data = data[: data.rfind(b"\n") + 1] or data
-        return Scan(*lines.sort_out(data, start, needles), start + len(data))
-
-    def scan_back(self, end: int, needles: Sequence[bytes]) -> Scan:
-        segment = self._segment_at(end - 1)
-        if segment is None or segment.end < end:
-            return Scan([], [], segment.end if segment else 0)
-        size = SLICE
-        while True:
-            start = max(segment.start, end - size)
-            data = self.bytes_at(start, end)
-            skip = 0 if start == segment.start else data.find(b"\n", 0, -1) + 1
-            if skip or start == segment.start:
-                return Scan(*lines.sort_out(data[skip:], start + skip, needles), start + skip)
-            size *= 2
-
-    def walk(self, start: int, end: int, needles: Sequence[bytes] = ()) -> Iterator[Scan]:
-        while start < end:
-            scan = self.scan(start, end, needles)
-            yield scan
-            start = scan.next
-
-    def holes(self, end: int) -> list[Range]:
-        """What no segment holds, before `end`."""
-        edges = zip([0, *(s.end for s in self.segments)], [*(s.start for s in self.segments), end], strict=True)
-        return [(start, min(stop, end)) for start, stop in edges if start < min(stop, end)]
 
     def cut_off(self) -> list[Range]:
         """What the segments held once, and their files are now too short for."""
@@ -253,16 +176,3 @@ class Journal:
 
     def _put(self, segment: Segment) -> None:
         self.segments = sorted([*(s for s in self.segments if s.start != segment.start), segment])
-
-    def _segment_at(self, position: int) -> Segment | None:
-        """The last one that starts at or before the position."""
-        segments = self.segments
-        index = bisect_right(segments, position, key=lambda segment: segment.start)
-        return segments[index - 1] if index else None
-
-    def _last_time(self, start: int, end: int) -> str:
-        size = min(_COMMIT_SIZE, end - start)
-        for _, line in lines.split(self._directory.read(self.path(start), end - start - size, size)):
-            if lines.has_op(line, b"commit") and lines.is_whole(line):
-                return str(lines.decode(line)["time"])
-        return ""

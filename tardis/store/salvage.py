@@ -10,7 +10,8 @@ from tardis.store.directory import Directory
 from tardis.store.event_files import EventFile, EventFiles
 from tardis.store.findings import Finding, events_named, runs_of
 from tardis.store.interface import Range
-from tardis.store.journal import SLICE, Journal
+from tardis.store.journal import Journal
+from tardis.store.stream import SLICE
 from tardis.store.survey import Survey
 
 _REMAINS_WITH_RECIPIENTS = re.compile(rb'"to":\["[^\n]*?,"seq":(\d+),[^\n\0]*"}\n')

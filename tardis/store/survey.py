@@ -1,6 +1,5 @@
 """What a data directory holds, found without changing it: where the journal ends and what is damaged."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tardis.place import Record
@@ -10,6 +9,7 @@ from tardis.store.directory import FORMAT_FILE, HEAD_FILE, ROSTER_FILE, Director
 from tardis.store.event_files import EventFiles
 from tardis.store.interface import Range
 from tardis.store.journal import Journal
+from tardis.store.stream import joined
 
 
 @dataclass
@@ -59,15 +59,6 @@ def survey(directory: Directory, journal: Journal, checkpoints: Checkpoints, fil
 def flaws(journal: Journal, start: int, end: int) -> list[Range]:
     """The stretches that are absent or fail their checksum."""
     return joined(stretch for scan in journal.walk(start, end) for stretch in scan.missing)
-
-
-def joined(stretches: Iterable[Range]) -> list[Range]:
-    found: list[Range] = []
-    for first, last in stretches:
-        if found and found[-1][1] == first:
-            first = found.pop()[0]
-        found.append((first, last))
-    return found
 
 
 def _last_commit(journal: Journal) -> Record:

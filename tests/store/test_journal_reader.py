@@ -38,7 +38,7 @@ class NoSync(Disk):
 @contextmanager
 def written(batches, segment_size=500):
     """Gives the journal, its lines by position, and where each batch ends. Slices are shorter than some lines."""
-    with tempfile.TemporaryDirectory() as root, patch.object(journal, "SLICE", 256):
+    with tempfile.TemporaryDirectory() as root, patch("tardis.store.stream.SLICE", 256):
         stream, records, ends, position, seq = journal.Journal(Directory(NoSync(), root), segment_size), {}, [], 0, 0
         for payloads in batches:
             start = position
