@@ -56,7 +56,10 @@ class Archive:
             and position_of(place) < self._log.synced
             and (seq in events.live or not self._is_gone((position_of(place), position_of(place) + 1)))
         ]
-        mended = await self._threads.writer(self._store.mend, wanted)
+        if second := self._store.copies:
+            mended = await self._threads.writer(second.mend, wanted)
+        else:
+            mended = Mended(await self._threads.reader(self._store.read, [place for _, place in wanted]), [], [])
         if mended.in_journal:
             self.damaged.set()
             patched = set(mended.in_journal)
@@ -118,7 +121,8 @@ class Archive:
         if news := lost - self._named_lost:
             self._named_lost |= news
             problem = f"there is no whole copy of {events_named(runs_of(news))}"
-            self.report(Finding(problem, "set aside as dead, with what is left in damaged/", lost=True))
+            remains = ", with what is left in damaged/" if self._store.copies else ""
+            self.report(Finding(problem, f"set aside as dead{remains}", lost=True))
 
     def _describe(self, stretches: Sequence[Range]) -> str:
         return listed(list(dict.fromkeys(map(self._store.describe, stretches))))

@@ -142,7 +142,7 @@ class Log:
             self._work.clear()
             copies = self._copies
             copies.expired += ledger.events.take_expired(DELETES_AT_ONCE + len(copies.events))
-            if batch or copies.expired or self.copies_fault:
+            if batch or copies.expired or self.copies_fault or (waiters and self._store.shared):
                 events = list(copies.events.values())
                 waiters = await self._write(batch, waiters)
                 filed(events[: len(events) - len(copies.events)])
@@ -195,10 +195,15 @@ class Log:
         try:
             if batch:
                 self._store.append(batch)
+            else:
+                self._store.confirm()
         except OSError as error:
             return error, self.copies_fault
         try:
-            self._store.update_copies(self._copies)
+            if second := self._store.copies:
+                second.update_copies(self._copies)
+            else:
+                self._copies.clear()
         except OSError as error:
             return None, error
         return None, None

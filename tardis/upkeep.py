@@ -72,7 +72,7 @@ class Upkeep:
         # What was admitted meanwhile is not on the disk yet.
         room.size = space.size - (size - room.size) - (self._log.position - self._log.synced)
         room.files = space.files - (files - room.files)
-        room.file_size = space.block
+        room.file_size, room.when_full = space.block, space.when_full
         full = None if room.refusal else room.check()
         if full and not self._was_full:
             log.warning("publishes are refused: %s", full.message)
@@ -164,7 +164,9 @@ class Upkeep:
 
     async def _settle_copies(self, progress: Progress = unwatched) -> None:
         """Delete the event files that a power cut brought back, and rebuild those that it took."""
-        events, folders = self._ledger.events, self._store.copied_seqs()
+        if not (second := self._store.copies):
+            return
+        events, folders = self._ledger.events, second.copied_seqs()
         while (found := await self._threads.chores(lambda: next(folders, None))) is not None:
             events.expired += [seq for seq in found if events.place(seq) is None]
             self._log.wake()

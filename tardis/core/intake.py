@@ -32,6 +32,7 @@ class Room:
     files: float = 0
     file_size: int = 0
     """The disk block that an event's file is rounded up to; 0 without event files."""
+    when_full: str = ""
     refusal: Refusal | None = None
     """Why nothing can be stored now, whatever room there is."""
 
@@ -49,7 +50,8 @@ class Room:
         if self.refusal:
             return self.refusal
         if size > self.size:
-            return Refusal("storage_full", "the router's disk is nearly full (storage.min_free); make room")
+            disk_full = "the router's disk is nearly full (storage.min_free); make room"
+            return Refusal("storage_full", self.when_full or disk_full)
         if self.file_size and files > self.files:
             return Refusal("storage_full", "the router's disk is nearly out of inodes; make room")
         return None

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from typing import Self
 
 from tardis.place import Place, Record, position_of, size_of
 from tardis.store import backup, checkpoints, event_files, journal, salvage
@@ -24,7 +25,9 @@ RESERVE_INODES = 64
 
 
 class FileStore:
-    """Implements `Store`. The journal is the truth; event files and `clients.json` are copies for repair."""
+    """Implements `Store` and `SecondCopies`. The journal is the truth; event files and `clients.json` are copies."""
+
+    shared = False
 
     def __init__(self, disk: Disk, root: str, *, event_files: bool, segment_size: int, min_free: int) -> None:
         self.location = root
@@ -38,6 +41,10 @@ class FileStore:
         self._min_free = min_free
         self.directory.open()
         self._has_files = event_files
+
+    @property
+    def copies(self) -> Self:
+        return self
 
     def close(self) -> None:
         self.directory.close()
@@ -63,6 +70,9 @@ class FileStore:
         self.journal.append(batch)
         with suppress(OSError):  # The batch is safe, and a head that lags does no harm.
             self.directory.write_head(Head(batch.start + len(batch.data), batch.last_seq, self.checkpoints()[1]))
+
+    def confirm(self) -> None:
+        """The directory's lock sees to that."""
 
     def update_copies(self, copies: Copies) -> None:
         expired, copies.expired = copies.expired, []

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from tardis.errors import Refusal
 from tardis.place import Place, Record
 from tardis.store.findings import Finding
 
@@ -33,6 +34,9 @@ class Copies:
     events: dict[int, bytes] = field(default_factory=dict)
     expired: list[int] = field(default_factory=list)
     roster: Record | None = None
+
+    def clear(self) -> None:
+        self.events, self.expired, self.roster = {}, [], None
 
 
 class Recovered(NamedTuple):
@@ -73,12 +77,46 @@ class Space(NamedTuple):
     size: float
     files: float
     block: int
+    """What an event's file is rounded up to. With 0, events take no files."""
+    when_full: str = ""
+    """What publishers are told, if it is not a disk that runs out."""
+
+
+class JournalLost(Refusal):
+    """A shared store no longer knows what the journal holds, and never will again. Any of its methods may raise this.
+
+    The ledger runs ahead of the store, so the router that was built on it must be thrown away too.
+    """
+
+    def __init__(self, cause: str) -> None:
+        super().__init__("unavailable", "the router has lost hold of its journal, and stands by")
+        self.cause = cause
+        """For the log: it may name the database's hosts."""
+
+
+class SecondCopies(Protocol):
+    """A copy of each event and of the subscriptions, from which a damaged journal is repaired."""
+
+    def update_copies(self, copies: Copies) -> None:
+        """Writer."""
+
+    def mend(self, events: Sequence[tuple[int, Place]]) -> Mended:
+        """Writer. Compare each event's two copies, and rewrite a bad one from the other, or set both aside."""
+
+    def copied_seqs(self) -> Iterator[list[int]]:
+        """The events that have a second copy, a slice at a time."""
 
 
 class Store(Protocol):
     location: str
+    shared: bool
+    """Whether another router can take the journal over. If so, no answer is given without `append` or `confirm`."""
     findings: list[Finding]
     """Repairs made to the store's own files, for the router to take and report."""
+
+    @property
+    def copies(self) -> SecondCopies | None:
+        """None where guarding against damage is the job of what is underneath."""
 
     def recover(self, restore: Callable[[Iterable[Record]], None], apply: Callable[[Record, Place], None]) -> Recovered:
         """Writer. Give the newest good checkpoint to `restore`, and every record since to `apply`."""
@@ -86,14 +124,11 @@ class Store(Protocol):
     def append(self, batch: Batch) -> None:
         """Writer. Return once the batch is synced. After an OSError, the same batch is given again."""
 
-    def update_copies(self, copies: Copies) -> None:
-        """Writer."""
+    def confirm(self) -> None:
+        """Writer. Return only if the journal is still this router's, and holds all that was appended."""
 
     def read(self, places: Sequence[Place]) -> dict[Place, bytes]:
         """The records that are whole. Damaged and absent ones are left out."""
-
-    def mend(self, events: Sequence[tuple[int, Place]]) -> Mended:
-        """Writer. Compare each event's two copies, and rewrite a bad one from the other, or set both aside."""
 
     def scan(self, start: int, end: int, needles: Sequence[bytes] = ()) -> Scan:
         """The next slice of records from `start`; with needles, only those that contain one."""
@@ -112,9 +147,6 @@ class Store(Protocol):
 
         It never runs beside `drop` or `save_checkpoint`. The caller has the roster and checkpoints written again.
         """
-
-    def copied_seqs(self) -> Iterator[list[int]]:
-        """The events that have a second copy, a slice at a time."""
 
     def segments(self) -> Sequence[Segment]:
         """Oldest first. It does not block."""
