@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -59,6 +60,19 @@ def _not_empty(value: object) -> object:
     return value
 
 
+def _postgres_url(value: object) -> object:
+    """The message leaves the value out, since it may hold a password."""
+    if not isinstance(value, str) or not value.startswith(("postgresql://", "postgres://")):
+        raise ValueError("it must begin with postgresql://; leave it out to keep the journal in files")
+    return value
+
+
+def _schema_name(name: str) -> str:
+    if not re.fullmatch(r"(?!pg_)[a-z_][a-z0-9_]{0,39}", name):
+        raise ValueError("it takes up to 40 lower-case letters, digits and _, and cannot begin with a digit or pg_")
+    return name
+
+
 def _lower(value: object) -> object:
     return value.lower() if isinstance(value, str) else value
 
@@ -93,6 +107,20 @@ class Storage(Section):
     history: Duration = 24 * 3600
     history_size: Size = GIB
     min_free: Size = 128 * MIB
+    url: Annotated[SecretStr, BeforeValidator(_postgres_url)] | None = None
+    schema_: Annotated[str, AfterValidator(_schema_name)] = Field(default="tardis", alias="schema")
+    lease: Duration = Field(default=5, ge=1, le=3600)
+    max_size: Size = 16 * GIB
+
+    @model_validator(mode="after")
+    def _leaves_room(self) -> Self:
+        if self.url and self.max_size <= self.min_free:
+            raise ValueError("max_size must be larger than min_free, which is kept back from it")
+        return self
+
+    @property
+    def has_event_files(self) -> bool:
+        return self.event_files and self.url is None
 
     @property
     def segment_size(self) -> int:
@@ -167,7 +195,7 @@ class Settings(Section):
     def policy(self) -> Policy:
         return Policy(
             **self.delivery.model_dump(exclude={"heartbeat", "handler_limit"}),
-            keep_files=self.storage.keep_files if self.storage.event_files else 0,
+            keep_files=self.storage.keep_files if self.storage.has_event_files else 0,
             max_payload=self.limits.payload,
             max_client_ids=self.limits.client_ids,
             max_subscriptions=self.limits.subscriptions,
@@ -175,7 +203,8 @@ class Settings(Section):
         )
 
 
-KEYS = [f"{section}.{key}" for section, defaults in Settings() for key, _ in defaults]
+# `schema_` has its underscore because pydantic has a method called `schema`.
+KEYS = [f"{section}.{key.rstrip('_')}" for section, defaults in Settings() for key, _ in defaults]
 
 
 def load(file: Path | None, environ: Mapping[str, str], flags: Mapping[str, object]) -> Settings:

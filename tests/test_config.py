@@ -40,8 +40,9 @@ def test_the_shipped_file_shows_every_default():
     settings = config.load(file, {}, {})
     assert settings == config.Settings(storage={"data_dir": ROOT / "data"})
     shown = {f"{section}.{key}" for section, table in tomllib.loads(file.read_text()).items() for key in table}
+    tables = settings.model_dump(by_alias=True)
     assert shown == {
-        f"{section}.{key}" for section, table in settings for key, value in table if value not in (None, [])
+        f"{name}.{key}" for name in tables for key, value in tables[name].items() if value not in (None, [])
     }
 
 

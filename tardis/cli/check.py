@@ -24,6 +24,11 @@ def check(file: Path | None, data_dir: Path | None, repair: bool, as_json: bool)
     Give it the router's settings. Without --repair it changes nothing. It exits with 1 if anything is still wrong.
     """
     settings = config.load(file, os.environ, {"storage.data_dir": data_dir})
+    if settings.storage.url and data_dir is None:
+        raise click.ClickException(
+            "storage.url is set, and this command examines files. A router checks its journal in PostgreSQL at each "
+            "start and each day, and `tardis backup` verifies all of it; to examine a directory, pass --data-dir"
+        )
     root = str(settings.storage.data_dir.absolute())
     with stages("reading the journal") as progress:
         report = asyncio.run((offline.repair if repair else offline.check)(settings, progress))

@@ -33,6 +33,7 @@ COMMANDS = {
     "token": "token",
     "check": "check",
     "backup": "backup",
+    "migrate": "migrate",
 }
 
 

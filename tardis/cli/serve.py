@@ -12,7 +12,7 @@ import click
 import uvloop
 
 from tardis import config
-from tardis.cli.output import start_logging
+from tardis.cli.output import printable, start_logging
 from tardis.errors import CannotStart
 from tardis.web.server import Server
 
@@ -47,14 +47,17 @@ async def _serve(settings: config.Settings, load: Callable[[], config.Settings])
     loop.add_signal_handler(signal.SIGTERM, server.stop)
     loop.add_signal_handler(signal.SIGINT, server.stop)
     loop.add_signal_handler(signal.SIGHUP, _reload, server, load)
-    await server.run(
-        lambda: click.echo(f"Tardis is ready\n  data: {server.router.store.location}\n  page: {server.url}/")
-    )
+    await server.run(partial(_announce, server))
     if not server.released:
         # Python would wait at exit for the thread that is still on the disk. The store is safe to kill.
         os._exit(int(server.router.started is not None))
     if server.router.started and not server.flushed:
         raise SystemExit(1)
+
+
+def _announce(server: Server) -> None:
+    state = "is ready" if server.router.started else "stands by"
+    click.echo(f"Tardis {state}\n  data: {printable(server.router.store.location)}\n  page: {server.url}/")
 
 
 def _reload(server: Server, load: Callable[[], config.Settings]) -> None:

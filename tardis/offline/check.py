@@ -37,7 +37,7 @@ class Report:
 
 async def check(settings: Settings, progress: Progress) -> Report:
     root = str(settings.storage.data_dir.absolute())
-    _require_ours(root)
+    require_ours(root)
     report = Report([])
 
     async def examine(router: Router) -> None:
@@ -72,7 +72,7 @@ def _problems(findings: list[Finding], state: State) -> list[Problem]:
     return [Problem("beyond repair" if f.lost else state, f.problem, f.remedy) for f in dict.fromkeys(findings)]
 
 
-def _require_ours(root: str) -> None:
+def require_ours(root: str) -> None:
     """Any one of its files may be what is damaged, so either of two signs will do."""
     directory = Directory(Disk(), root)
     if os.path.isdir(root):

@@ -14,11 +14,11 @@ from tardis.store.findings import Finding
 
 async def work_on(settings: Settings, disk: Disk, job: Callable[[Router], Awaitable[None]]) -> list[Finding]:
     """Recover, run the job, and store what it recorded. Returns all that was found wrong on the way."""
-    storage = settings.storage
+    storage = settings.storage.model_copy(update={"url": None})
     root = str(storage.data_dir.absolute())
     # No room is held back, since there are no acks to keep it for.
     store = FileStore(disk, root, event_files=storage.event_files, segment_size=storage.segment_size, min_free=0)
-    router = Router(settings, store)
+    router = Router(settings.model_copy(update={"storage": storage}), store)
     findings: list[Finding] = []
     router.archive.watchers.append(findings.append)
     try:

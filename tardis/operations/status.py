@@ -41,7 +41,7 @@ def disk_use(router: Router) -> Record:
     free = max(0, router.room.size + storage.min_free)
     return {
         "journal_bytes": sum(segment.end - segment.start for segment in router.store.segments()),
-        "event_files": len(events.live) + len(events.kept) if storage.event_files else 0,
+        "event_files": len(events.live) + len(events.kept) if storage.has_event_files else 0,
         "free_bytes": int(float(f"{free:.2g}")),
         "history_from": router.ledger.horizon or None,
     }

@@ -20,6 +20,8 @@ HEAD_FILE = "head.json"
 ROSTER_FILE = "clients.json"
 DAMAGED_FOLDER = "damaged"
 UNFINISHED_BACKUP = "unfinished-backup"
+MOVED_FILE = "moved.txt"
+"""Left by `tardis migrate`. It says where the journal went."""
 _HEAD_SIZE = 128
 _BLOCK = 4096
 
@@ -54,7 +56,7 @@ class Directory:
         return os.path.join(self.root, *parts)
 
     def open(self) -> None:
-        """Lock it, and refuse it untouched if a newer release wrote it or it is half of a backup."""
+        """Lock it, and refuse it untouched if a newer release wrote it, it is half of a backup, or it has moved."""
         try:
             self.disk.make_directory(self.root)
             self._lock = self.disk.lock(self.root)
@@ -74,6 +76,12 @@ class Directory:
         if UNFINISHED_BACKUP in names:
             self.close()
             raise CannotStart(f"{self.root} holds a backup that was never finished; delete it and take another")
+        if MOVED_FILE in names:
+            self.close()
+            raise CannotStart(
+                f"the journal in {self.root} was moved to {self._read(MOVED_FILE).decode(errors='replace').strip()}; "
+                f"set storage.url (or, to go back to it as it was before the move, delete {MOVED_FILE} there)"
+            )
 
     def close(self) -> None:
         if self._lock is not None:

@@ -10,9 +10,10 @@ import ssl
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import uvicorn
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tardis.config import Settings
 from tardis.errors import CannotStart, Refusal
@@ -25,11 +26,16 @@ from tardis.web.app import create_app
 from tardis.web.budget import Budget
 from tardis.web.connections import TURNING_AWAY, Connections
 from tardis.web.framing import LimitedWebSocket
+from tardis.web.turn import Turn
+
+if TYPE_CHECKING:
+    from tardis.leadership import Leadership
 
 log = logging.getLogger("tardis.server")
 
 REQUESTS_FINISH_WITHIN = 1.5
 FLUSH_WITHIN = 1.5
+RELEASE_WITHIN = 0.5
 SPARE_DESCRIPTORS = 128 + TURNING_AWAY
 
 
@@ -52,7 +58,10 @@ class _Uvicorn(uvicorn.Server):
 
 
 class Server:
-    """Making one takes the port and the data directory, or raises `CannotStart`."""
+    """Making one takes the port and the data directory, or raises `CannotStart`.
+
+    With the journal in PostgreSQL it keeps the port while `router` is replaced, once for each time that it leads.
+    """
 
     def __init__(self, settings: Settings, clock: Clock | None = None, *, owns_process: bool = True) -> None:
         """Unless it `owns_process`, it leaves the garbage collector and the limit on open files as they are."""
@@ -64,9 +73,11 @@ class Server:
         """Whether every thread had finished at the stop. If not, one is still on the disk."""
         self._settings = settings
         self._tls = _tls_context(settings)
+        self._clock = clock
+        self._leadership = _leadership(settings)
         self._socket = _listen(settings, has_tokens=self.access.has_tokens)
         try:
-            self.router = Router(settings, open_store(settings), clock)
+            self.router = self._new_router()
         except CannotStart:
             self._socket.close()
             raise
@@ -74,6 +85,8 @@ class Server:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         self.url = f"{'https' if self._tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
         self._stop = asyncio.Event()
+        self._ready: Callable[[], None] | None = None
+        self._app: ASGIApp
         self._connections: Connections | None = None
 
     def stop(self) -> None:
@@ -89,13 +102,14 @@ class Server:
             self._connections.tls = self._tls
 
     async def run(self, ready: Callable[[], None] = lambda: None) -> None:
-        """Serve until `stop`. `/livez` answers at once; `ready` is called when recovery is done."""
+        """Serve until `stop`. `/livez` answers at once. `ready` is called once: after recovery, or as a standby."""
+        self._ready = ready
         web = self._web()
         wanted = self._settings.limits.connections
         limit = _connections_possible(wanted) if self._owns_process else wanted
         self._connections = Connections(self._socket, self._tls, web, limit)
         serving = asyncio.create_task(web.serve(sockets=[]))
-        routing = asyncio.create_task(self._route(ready))
+        routing = asyncio.create_task(self._take_turns(self._leadership) if self._leadership else self._route())
         stopped = asyncio.create_task(self._stop.wait())
         accepting = asyncio.create_task(self._connections.run(self._settings.delivery.node_timeout))
         try:
@@ -111,12 +125,38 @@ class Server:
             if task.done() and not task.cancelled():
                 task.result()
 
-    async def _route(self, ready: Callable[[], None]) -> None:
+    def _new_router(self) -> Router:
+        store = self._leadership.new_store() if self._leadership else open_store(self._settings)
+        return Router(self._settings, store, self._clock)
+
+    def _announce(self) -> None:
+        ready, self._ready = self._ready, None
+        if ready:
+            ready()
+
+    async def _route(self) -> None:
         await self.router.recover()
         if self._owns_process:
             gc.freeze()  # What recovery built is long-lived: collections need not walk it again and again.
-        ready()
+        self._announce()
         await self.router.run()
+
+    async def _take_turns(self, leadership: "Leadership") -> None:
+        while not self._stop.is_set():
+            turn = self._app = Turn(create_app(self.router, self.access), self.access, leadership.refusal)
+            await leadership.win(self._announce)
+            await leadership.lead(self._route)
+            turn.end()
+            self.router.begin_stop()
+            former, self.router = self.router, self._new_router()
+            await _let_go(former, None)
+            del former
+            if self._owns_process:
+                gc.unfreeze()  # Or each former ledger would stay in memory.
+                asyncio.get_running_loop().call_later(REQUESTS_FINISH_WITHIN, gc.collect)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._app(scope, receive, send)
 
     async def _wind_down(self, web: _Uvicorn, serving: asyncio.Task[None], routing: asyncio.Task[None]) -> None:
         self.router.begin_stop()
@@ -133,22 +173,17 @@ class Server:
                 log.error("stopping with writes unfinished; none of them was acked")
 
     async def _release(self) -> None:
-        """The directory's lock is given up only once no thread of ours can write to it."""
-        threads = self.router.threads
-        with suppress(TimeoutError):
-            async with asyncio.timeout(0.5):
-                await threads.chores(lambda: None)
-                await threads.reader(lambda: None)
-                await threads.history(lambda: None)
-                await threads.writer(self.router.store.close)
-                self.released = True
-        threads.close()
+        ends = [_let_go(self.router, RELEASE_WITHIN)]
+        if self._leadership:
+            ends.append(self._leadership.resign(RELEASE_WITHIN))
+        self.released = all(await asyncio.gather(*ends))
 
     def _web(self) -> _Uvicorn:
         limits = self._settings.limits
         websocket: Any = partial(LimitedWebSocket, Budget(limits.message))
         config = uvicorn.Config(
-            create_app(self.router, self.access),
+            self._serve if self._leadership else create_app(self.router, self.access),
+            interface="asgi3",
             ws=websocket,
             ws_max_size=limits.message,
             ws_ping_interval=None,  # Our own heartbeat decides who is alive.
@@ -161,6 +196,29 @@ class Server:
         )
         config.load()
         return _Uvicorn(config)
+
+
+async def _let_go(router: Router, within: float | None) -> bool:
+    """The directory's lock is given up only once no thread of ours can write to it. Returns whether it was."""
+    threads = router.threads
+    try:
+        async with asyncio.timeout(within):
+            await threads.chores(lambda: None)
+            await threads.reader(lambda: None)
+            await threads.history(lambda: None)
+            await threads.writer(router.store.close)
+    except TimeoutError:
+        return False
+    threads.close()
+    return True
+
+
+def _leadership(settings: Settings) -> "Leadership | None":
+    if settings.storage.url is None:
+        return None
+    from tardis.leadership import Leadership  # It needs the `postgres` extra.
+
+    return Leadership(settings.storage)
 
 
 def _listen(settings: Settings, *, has_tokens: bool) -> socket.socket:
