@@ -1,18 +1,13 @@
 """Requests as curl and other plain clients really send them."""
 
 import json
-import re
 import shutil
 import socket
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from tests.harness import environment
 from tests.web.peers import MIB, answer_on, dial, head, post, response_on
-
-HTTP_PAGE = Path(__file__).parents[2] / "docs" / "http.md"
 
 needs_curl = pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
 
@@ -33,20 +28,6 @@ def test_curl_publishes_whichever_way_it_is_told_to_send(router):
         receipt = json.loads(subprocess.run(command, input=body, capture_output=True, check=True, timeout=60).stdout)
         (event,) = router.pull("reader", "t", wait=20)
         assert (event["seq"], event["payload"]) == (receipt["seq"], payload), options
-
-
-@needs_curl
-def test_the_documented_commands_publish_pull_and_ack(router):
-    script = re.search(r"```sh\n(.*?)```", HTTP_PAGE.read_text(), re.DOTALL)[1].replace(":8000", f":{router.port}")
-    subprocess.run(
-        ["sh", "-ec", script],
-        cwd=router.folder,
-        env=environment(no_proxy="*"),
-        check=True,
-        capture_output=True,
-        timeout=60,
-    )
-    assert router.counts("billing")["acked"] == 1
 
 
 def test_a_body_that_would_be_refused_is_not_asked_for_and_the_connection_is_not_reused(router):

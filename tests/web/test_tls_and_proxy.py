@@ -3,23 +3,21 @@
 import asyncio
 import json
 import os
-import re
 import shutil
 import signal
 import socket
 import ssl
 import subprocess
 import urllib.request
-from pathlib import Path
 
 import pytest
 
 from tardis_client import CannotConnect, Client
+from tests.guides import blocks
 from tests.harness import PATIENCE, TARDIS, environment, wait_for
 from tests.web.peers import MIB, answer_on, dial, head, refusal, tardis_after, until_closed
 
 TOKEN = "admin-5f1c9e0b7a2d4c68"
-SECURITY_PAGE = Path(__file__).parents[2] / "docs" / "security.md"
 NGINX = shutil.which("nginx", path=os.environ.get("PATH", "") + ":/usr/sbin")
 
 pytestmark = pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")
@@ -131,7 +129,7 @@ def test_a_key_of_another_certificate_is_refused_at_start(certificate, tmp_path)
 @pytest.mark.parametrize("prefix", ["", "/tardis"])
 async def test_the_documented_nginx_settings_work(start_router, spawn, certificate, tmp_path, prefix):
     router = start_router(auth_admin_token=TOKEN)
-    location = re.search(r"```nginx\n(.*?)```", SECURITY_PAGE.read_text(), re.DOTALL)[1]
+    location = blocks("docs/security.md", "nginx")[0].code
     location = location.replace("/tardis/", f"{prefix}/").replace(":8000", f":{router.port}")
     temporary = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     # A socket that is bound but not listening keeps the port from others, and nginx can still take it.
