@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 
-.PHONY: bench bench-cases run demo test check format pins soak backlog
+.PHONY: bench bench-cases run demo shop test test-install check format pins soak backlog
 
 run: .venv/run.stamp
 	$(BIN)/tardis serve
@@ -10,8 +10,16 @@ run: .venv/run.stamp
 demo: .venv/run.stamp
 	$(BIN)/tardis demo
 
+shop: .venv/run.stamp
+	$(PIP) install --quiet --constraint constraints.txt fastapi
+	$(BIN)/python examples/shop/run.py
+
 test: check
 	$(BIN)/pytest -n 3
+
+# Installs the wheel and a git URL into empty environments, with each Python from 3.11 to 3.13 that works here.
+test-install: .venv/dev.stamp
+	$(BIN)/pytest -v -n 2 tests/install/installs.py
 
 check: .venv/dev.stamp
 	$(BIN)/ruff check .

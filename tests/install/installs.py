@@ -1,0 +1,136 @@
+"""Installing Tardis as users do, outside the checkout. It needs a package index, so `make test-install` runs it."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import urllib.request
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.guides import ROOT, blocks
+from tests.harness import RouterProcess, environment, wait_for
+
+VERSIONS = ("3.11", "3.12", "3.13")
+
+pytestmark = pytest.mark.timeout(900)
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **{"env": environment()} | options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def find_pythons():
+    """One of each version. A name on the path may be a pyenv shim that does not work, or lack `venv`."""
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    folders = [*map(Path, os.get_exec_path()), *sorted(pyenv.glob("versions/*/bin"), reverse=True)]
+    found = {}
+    for version in VERSIONS:
+        for python in (folder / f"python{version}" for folder in folders):
+            try:
+                asked = [python, "-c", "import ensurepip, sys; print(sys.executable)"]
+                found[version] = subprocess.check_output(asked, text=True, stderr=subprocess.DEVNULL).strip()
+                break
+            except (OSError, subprocess.CalledProcessError):
+                continue
+    return found
+
+
+PYTHONS = find_pythons()
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The checkout as one commit, uncommitted changes included."""
+    folder = tmp_path_factory.mktemp("repository")
+    run("git", "init", folder)
+    git = ["git", f"--git-dir={folder}/.git", f"--work-tree={ROOT}", "-c", "user.name=test", "-c", "user.email="]
+    run(*git, "add", "--all", cwd=ROOT)
+    run(*git, "commit", "--no-gpg-sign", "--message=Test", cwd=ROOT)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT)
+    (built,) = folder.iterdir()
+    return built
+
+
+def fetch(url):
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=60) as response:
+        return response.read()
+
+
+def test_the_wheel_holds_the_two_packages_and_nothing_else(wheel, repository):
+    with zipfile.ZipFile(wheel) as archive:
+        held = {name for name in archive.namelist() if ".dist-info/" not in name}
+    tracked = run("git", "ls-files", "tardis", "client/tardis_client", cwd=repository).splitlines()
+    assert held == {name.removeprefix("client/") for name in tracked}
+    assert {"tardis/py.typed", "tardis_client/py.typed"} <= held
+    assert {Path(name).suffix for name in held} <= {".py", ".typed", ".html", ".css", ".js", ".svg", ".sql"}
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("version", PYTHONS)
+def test_it_installs_into_an_empty_environment_and_works(version, source, wheel, repository, tmp_path, spawn):
+    run(PYTHONS[version], "-m", "venv", tmp_path / "env")
+    python, tardis = tmp_path / "env/bin/python", str(tmp_path / "env/bin/tardis")
+    run(python, "-m", "pip", "install", wheel if source == "wheel" else f"git+{repository.as_uri()}", cwd=tmp_path)
+    run(tardis, "--help", cwd=tmp_path)  # It imports every command.
+
+    router = RouterProcess(tmp_path / "router", command=[tardis]).start()
+    try:
+        page = ROOT / "tardis/web/page"
+        assert fetch(router.url) == (page / "index.html").read_bytes()
+        for file in page.rglob("*.*"):
+            assert fetch(f"{router.url}/page/{file.relative_to(page)}") == file.read_bytes()
+        assert "/v1/events" in router.call("/openapi.json")["paths"]
+        run(tardis, "publish", "--url", router.url, "greeting", "hello", cwd=tmp_path)
+        line = run(tardis, "subscribe", "--url", router.url, "--id", "a", "--count", "1", "greeting", cwd=tmp_path)
+        assert json.loads(line)["payload"] == "hello"
+    finally:
+        assert (router.stop(), router.log.count("Traceback")) == (0, 0), router.log
+
+    demo = spawn([tardis, "demo", "--port", "0"])
+    url = wait_for(lambda: re.search(r"page: (\S+)\n", demo.stdout), timeout=60)[1]
+    wait_for(lambda: json.loads(fetch(f"{url}v1/status"))["totals"]["acked"])
+    assert (demo.stop(), demo.stderr) == (0, "")
+
+    # By its exact version, or pip would settle for an older FastAPI that fits.
+    newest = run(python, "-m", "pip", "install", "--dry-run", "--no-deps", "--quiet", "--report", "-", "fastapi")
+    run(python, "-m", "pip", "install", f"fastapi=={json.loads(newest)['install'][0]['metadata']['version']}")
+    run(python, "-m", "pip", "check")
+    shop = spawn([python, shutil.copytree(ROOT / "examples/shop", tmp_path / "shop") / "run.py"])
+    try:
+        wait_for(lambda: "The shop is open" in shop.stdout and shop.stdout.count("billed") == 3, timeout=60)
+    finally:
+        assert shop.stop() == 0, shop.stdout + shop.stderr
+
+
+def test_the_readmes_first_command_serves_from_a_fresh_clone(repository, tmp_path):
+    run("git", "clone", repository, tmp_path / "clone")
+    first = blocks("README.md")[0]
+    first.marks = [("until", "Tardis is ready")]
+    first.run(tmp_path / "clone", port=0, patience=600)
+
+
+def test_the_files_that_the_dockerfile_copies_install_and_its_command_wants_a_token(tmp_path):
+    dockerfile = (ROOT / "examples/deploy/Dockerfile").read_text().replace("/src", f"{tmp_path}/src")
+    (tmp_path / "src").mkdir()
+    for line in re.findall("^COPY (.*)", dockerfile, re.MULTILINE):
+        run("cp", "-R", *line.split(), cwd=ROOT)
+    run(PYTHONS[max(PYTHONS)], "-m", "venv", tmp_path / "env")
+    run(tmp_path / "env/bin/pip", *shlex.split(re.search(r"RUN pip (.*) \\", dockerfile)[1]))
+    command = [tmp_path / "env/bin/tardis", *json.loads(re.search("^CMD (.*)", dockerfile, re.MULTILINE)[1])]
+    env = environment(TARDIS_SERVER_PORT="0")
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 1 and "token" in done.stderr, done.stderr
