@@ -26,6 +26,7 @@ from tests.harness import Process, wait_for
 
 ROOT = Path(__file__).parents[1]
 
+_PYTEST = ["-m", "pytest", "-p", "no:schemathesis"]  # That plugin takes seconds to load.
 _BLOCK = re.compile(r"^((?: *<!--.*-->\n)*) *```(\w*)\n((?s:.*?))^ *```$", re.MULTILINE)
 
 
@@ -54,7 +55,7 @@ class Block:
         if self.language == "python":
             (folder / "example.py").write_text(code)
             is_test = re.search(r"^(async )?def test_", code, re.MULTILINE)
-            command = [sys.executable, *(["-m", "pytest"] if is_test else []), "example.py"]
+            command = [sys.executable, *(_PYTEST if is_test else []), "example.py"]
         (folder / ".curlrc").write_text("fail-with-body\n")
         env = {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
