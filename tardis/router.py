@@ -54,13 +54,18 @@ class Router:
     """
 
     def __init__(
-        self, settings: Settings, store: Store, clock: Clock | None = None, random: Random | None = None
+        self,
+        settings: Settings,
+        store: Store,
+        clock: Clock | None = None,
+        random: Random | None = None,
+        threads: Threads | None = None,
     ) -> None:
         random = random or Random()
         self.settings = settings
         self.store = store
         self.clock = clock = clock or Clock()
-        self.threads = threads = Threads()
+        self.threads = threads = threads or Threads()
         self.log = Log(store, threads, clock)
         self.ledger = ledger = Ledger(settings.policy(), self.log.append)
         self.delivery = Delivery(ledger, random)
@@ -96,8 +101,6 @@ class Router:
         damaged = self.archive.note_missing(found.missing)
         if damaged and found.roster is not None:
             subscriptions.restore_roster(ledger, found.roster, now)
-        if found.rebuilt:
-            self.archive.report(f"events damaged in the journal were rebuilt from their files: {found.rebuilt:,}")
         for finding in self.store.findings:
             self.archive.report(finding)
         if damaged or found.rebuilt or self.store.findings:

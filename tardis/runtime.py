@@ -3,8 +3,10 @@
 import asyncio
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar, TypeVarTuple
+from contextlib import suppress
+from queue import SimpleQueue
+from threading import Thread
+from typing import Any, TypeVar, TypeVarTuple
 
 from tardis.core.moment import Moment
 
@@ -33,26 +35,54 @@ class Clock:
 
 
 class Worker:
-    """One thread, which runs its jobs in the order given."""
+    """One thread, which runs its jobs in the order given. An executor's two futures and locks cost twice as much."""
 
     def __init__(self, name: str) -> None:
-        self._executor = ThreadPoolExecutor(1, f"tardis-{name}")
+        self._jobs: SimpleQueue[tuple[asyncio.Future[Any], Callable[..., Any], Any] | None] = SimpleQueue()
+        self._thread = Thread(target=self._work, name=f"tardis-{name}", daemon=True)
 
     def __call__(self, job: Callable[[*Arguments], Result], *arguments: *Arguments) -> asyncio.Future[Result]:
-        return asyncio.get_running_loop().run_in_executor(self._executor, job, *arguments)
+        if self._thread.ident is None:
+            self._thread.start()
+        future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        self._jobs.put((future, job, arguments))
+        return future
 
     def close(self) -> None:
-        self._executor.shutdown(wait=False)
+        self._jobs.put(None)
+
+    def _work(self) -> None:
+        while self._run(self._jobs.get()):
+            pass
+
+    def _run(self, order: tuple[asyncio.Future[Any], Callable[..., Any], Any] | None) -> bool:
+        """Apart from `_work`, so that a job's arguments and result are freed before the wait for the next."""
+        if order is None:
+            return False
+        future, job, arguments = order
+        if not future.cancelled():
+            try:
+                outcome: tuple[Callable[[Any], None], object] = future.set_result, job(*arguments)
+            except Exception as error:
+                outcome = future.set_exception, error
+            with suppress(RuntimeError):  # The loop is closed, so nobody waits.
+                future.get_loop().call_soon_threadsafe(_settle, future, *outcome)
+        return True
+
+
+def _settle(future: asyncio.Future[Any], settle: Callable[[Any], None], value: object) -> None:
+    if not future.cancelled():
+        settle(value)
 
 
 class Threads:
     """Apart, so that a search or a checkpoint never delays a write or a delivery."""
 
-    def __init__(self) -> None:
-        self.writer = Worker("writer")
-        self.reader = Worker("reader")
-        self.history = Worker("history")
-        self.chores = Worker("chores")
+    def __init__(self, worker: Callable[[str], Worker] = Worker) -> None:
+        self.writer = worker("writer")
+        self.reader = worker("reader")
+        self.history = worker("history")
+        self.chores = worker("chores")
 
     def close(self) -> None:
         for worker in (self.writer, self.reader, self.history, self.chores):

@@ -86,6 +86,8 @@ class Upkeep:
             await self.measure()
             if self._is_short():
                 self._cleanup.expire_files()
+            if self._ledger.events.expired:
+                self._log.sweep()
 
     async def clean_up(self) -> None:
         for step in count(1):
@@ -169,7 +171,7 @@ class Upkeep:
         events, folders = self._ledger.events, second.copied_seqs()
         while (found := await self._threads.chores(lambda: next(folders, None))) is not None:
             events.expired += [seq for seq in found if events.place(seq) is None]
-            self._log.wake()
+            self._log.sweep()
         if names := await self.mend_copies(progress):
             self._archive.report(Finding(f"event files are missing or damaged: {names}", "rebuilt from the journal"))
 

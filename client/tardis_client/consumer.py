@@ -19,14 +19,15 @@ WORK_AHEAD = 0.1
 """Beyond its free slots, a node asks for as many events as it gets through in this many seconds."""
 MOST_AHEAD = 2048
 LONGEST_UNSTARTED = 0.5
+LONGEST_TURN = 0.002
+"""Handlers that never wait give the loop its turn this often."""
 
 
 class _Job:
     __slots__ = ("began", "event", "lease", "task")
 
-    task: asyncio.Task[None]
-
-    def __init__(self, event: Event, lease: str, began: float) -> None:
+    def __init__(self, event: Event, lease: str, began: float, task: asyncio.Task[None]) -> None:
+        self.task = task
         self.event = event
         self.lease: str | None = lease  # None once the event has been reported on
         self.began = began
@@ -44,17 +45,17 @@ class Consumer:
         self._concurrency = concurrency
         self._work = work
         self._loop = asyncio.get_running_loop()
-        # A job is often started from the task of the last one, whose variables it must not inherit.
         self._context = contextvars.Context()
         self._context.run(IN_HANDLER.set, handlers)
         self._waiting: deque[tuple[Frame, float]] = deque()
         self._running: dict[tuple[int, str], _Job] = {}
         self._overdue: set[_Job] = set()
+        self._workers: set[asyncio.Task[None]] = set()
         self._acks: list[str] = []
         self._nacks: list[Frame] = []
         self._releases: list[str] = []
         self._unconfirmed: dict[int, Frame] = {}
-        self._handler_time: float | None = None
+        self._pace: float | None = None
         self._credit = 0
         self._taking = False
         self._renew_due = False
@@ -84,7 +85,7 @@ class Consumer:
         now = self._loop.time()
         for fields in events:
             # A node that was cut off for too long may be handed an event that it is still running.
-            if job := self._running.get((fields["seq"], fields["id"])):
+            if self._running and (job := self._running.get((fields["seq"], fields["id"]))):
                 job.lease = fields["lease"]
             else:
                 self._waiting.append((fields, now))
@@ -123,7 +124,7 @@ class Consumer:
 
     def next_request(self) -> Request | None:
         credit = self._wanted_credit()
-        if not (self._acks or self._nacks or self._releases or self._renew_due or credit != self._credit):
+        if not (self._nacks or self._releases or self._renew_due or self._has_news(credit)):
             return None
         # Errors can be long, and a frame has a limit.
         nacks, self._nacks = self._nacks[:200], self._nacks[200:]
@@ -141,67 +142,96 @@ class Consumer:
 
         return frame, answered
 
+    def _has_news(self, credit: int) -> bool:
+        """A frame costs both sides as much as dozens of events, so a node with work in hand sends few."""
+        if self._waiting and self._unconfirmed and len(self._acks) < credit // 4:
+            return False
+        return bool(self._acks) or credit != self._credit
+
     def _wanted_credit(self) -> int:
         slots = self._concurrency - len(self._overdue)
         if not self._taking or not self._handlers.declarations:
             return 0
-        if self._handler_time is None:
+        if self._pace is None or not slots:
             return slots
-        return min(MAX_CREDIT, slots + int(min(MOST_AHEAD, slots * WORK_AHEAD / max(self._handler_time, 1e-6))))
+        return min(MAX_CREDIT, slots + int(min(MOST_AHEAD, WORK_AHEAD / max(self._pace, 1e-6))))
 
     def _start_waiting(self, now: float) -> None:
-        waiting = self._waiting
-        if waiting and (not self._taking or now - waiting[0][1] > self._longest_unstarted):
+        if self._has_work(now):
+            idle = len(self._workers) - len(self._running) - len(self._overdue)
+            for _ in range(min(self._concurrency - len(self._workers), len(self._waiting) - idle)):
+                worker = self._loop.create_task(self._work_through(), context=self._context.copy())
+                worker.add_done_callback(self._retire)
+                self._workers.add(worker)
+
+    def _has_work(self, now: float) -> bool:
+        if self._waiting and (not self._taking or now - self._waiting[0][1] > self._longest_unstarted):
             self._give_back()
-        while waiting and len(self._running) + len(self._overdue) < self._concurrency:
-            fields = waiting.popleft()[0]
-            event = Event(fields)
-            if twin := self._running.get((event.seq, event.id)):  # Both were waiting.
-                twin.lease = fields["lease"]
-                continue
-            job = self._running[event.seq, event.id] = _Job(event, fields["lease"], now)
-            job.task = self._loop.create_task(self._run(job), context=self._context.copy())
+        return bool(self._waiting)
+
+    def _retire(self, worker: asyncio.Task[None]) -> None:
+        self._workers.remove(worker)
+        if worker.cancelled():
+            self._give_back()  # Not our doing. The program may be ending, so start nothing now.
+        self._start_waiting(self._loop.time())
 
     def _give_back(self) -> None:
         self._releases += [fields["lease"] for fields, _ in self._waiting]
         self._waiting.clear()
-        self._handler_time = None
+        self._pace = None
         self._work.set()
 
-    async def _run(self, job: _Job) -> None:
-        try:
-            handlers = self._handlers.matching(job.event.type)
-            if tracing.follows(job.event):
-                with tracing.handling(job.event, self._client_id):
+    async def _work_through(self) -> None:
+        """Handle one event after another: a task for each would cost more than all else that a node does.
+
+        A handler that sets a context variable, or is cancelled, is its task's last: the next starts clean.
+        """
+        task, clock, running = asyncio.current_task(), self._loop.time, self._running
+        assert task is not None
+        now = paused = clock()
+        while self._has_work(now):
+            fields = self._waiting.popleft()[0]
+            event = Event(fields)
+            which = event.seq, event.id
+            if twin := running.get(which):  # Both were waiting.
+                twin.lease = fields["lease"]
+                continue
+            job = running[which] = _Job(event, fields["lease"], now, task)
+            try:
+                handlers = self._handlers.matching(event.type)
+                if tracing.follows(event):
+                    with tracing.handling(event, self._client_id):
+                        for handler in handlers:
+                            await self._caller.call(handler, event)
+                else:  # Even an empty `with` would cost a tenth of the whole.
                     for handler in handlers:
-                        await self._caller.call(handler, job.event)
-            else:  # Even an empty `with` would cost a twentieth of the whole.
-                for handler in handlers:
-                    await self._caller.call(handler, job.event)
-        except PROGRAM_ENDS:
-            self._give_back()
-            raise
-        except BaseException as error:
-            if job.lease:
-                if job.task.cancelling():  # Not our doing. The program may be ending, so start nothing now.
-                    self._give_back()
-                self._nacks.append(_failure(job, job.lease, error))
-        else:
-            if job.lease:
-                self._acks.append(job.lease)
-        finally:
-            self._finish(job)
-
-    def _finish(self, job: _Job) -> None:
-        now = self._loop.time()
-        if job.lease:
-            del self._running[job.event.seq, job.event.id]
-        else:
-            self._overdue.discard(job)
-        taken, usual = now - job.began, self._handler_time
-        self._handler_time = taken if usual is None else usual + (taken - usual) / 8
-        self._work.set()
-        self._start_waiting(now)
+                        await self._caller.call(handler, event)
+            except PROGRAM_ENDS:
+                self._give_back()
+                raise
+            except BaseException as error:
+                if job.lease:
+                    if task.cancelling():  # Not our doing. The program may be ending, so start nothing now.
+                        self._give_back()
+                    self._nacks.append(_failure(job, job.lease, error))
+            else:
+                if job.lease:
+                    self._acks.append(job.lease)
+            finally:
+                now = clock()
+                # Handlers that wait overlap and those that compute do not, so this is the node's real pace.
+                pace, usual = (now - job.began) / (len(running) or 1), self._pace
+                self._pace = pace if usual is None else usual + (pace - usual) / 8
+                if job.lease:
+                    del running[which]
+                else:
+                    self._overdue.discard(job)
+                self._work.set()
+            if task.cancelling() or contextvars.copy_context() != self._context:
+                return
+            if now - paused > LONGEST_TURN:
+                await asyncio.sleep(0)
+                now = paused = clock()
 
     def _disown(self, job: _Job) -> None:
         del self._running[job.event.seq, job.event.id]

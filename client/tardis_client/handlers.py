@@ -5,7 +5,7 @@ import contextvars
 import inspect
 import queue
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -95,8 +95,14 @@ class Caller:
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._threads = self._busy = 0
 
-    async def call(self, handler: Handler, *arguments: object) -> None:
-        if handler.is_async and django_orm.in_use():
+    def call(self, handler: Handler, *arguments: object) -> Awaitable[object]:
+        if handler.is_async and not django_orm.in_use():
+            running: Awaitable[object] = handler.function(*arguments)
+            return running
+        return self._call(handler, arguments)
+
+    async def _call(self, handler: Handler, arguments: tuple[object, ...]) -> None:
+        if handler.is_async:
             await django_orm.check_shared_connections()
         result = handler.function(*arguments) if handler.is_async else await self._on_thread(handler, arguments)
         if inspect.isawaitable(result):

@@ -98,8 +98,11 @@ def check_event(event: Mapping[str, Any], max_payload: int | None = None) -> int
     """Raise `Invalid` unless this is an event as a publisher may send it. Returns its size in bytes."""
     if not _EVENT_FIELDS.issuperset(event):
         raise Invalid(f"an event has no field {min(event.keys() - _EVENT_FIELDS)[:MAX_NAME]!r}")
-    check_name("type", event.get("type"))
-    size = _size("payload", event.get("payload"))
+    event_type, payload = event.get("type"), event.get("payload")
+    # Every event comes this way twice, so the usual case is decided without a call.
+    if type(event_type) is not str or not 0 < len(event_type) <= MAX_NAME or not event_type.isprintable():
+        check_name("type", event_type)
+    size = len(payload) if type(payload) is str and payload.isascii() else _size("payload", payload)
     if max_payload is not None and size > max_payload:
         raise over_limit("payload", size, max_payload, "limits.payload")
     if "id" in event:

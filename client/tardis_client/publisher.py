@@ -30,14 +30,24 @@ class _Call:
 
     __slots__ = ("atomic", "deadline", "events", "first", "future", "sends", "size", "timeout")
 
-    def __init__(self, first: int, events: list[Frame], size: int, atomic: bool, future: asyncio.Future[Any]) -> None:
+    def __init__(
+        self,
+        first: int,
+        events: list[Frame],
+        size: int,
+        atomic: bool,
+        future: asyncio.Future[Any],
+        timeout: float,
+        deadline: float,
+    ) -> None:
         self.first = first
         self.events = events
         self.size = size
         self.atomic = atomic
         self.future = future
         self.sends = 0
-        self.timeout = self.deadline = 0.0
+        self.timeout = timeout
+        self.deadline = deadline
 
 
 class Publisher:
@@ -69,18 +79,22 @@ class Publisher:
         """The future gives a receipt, or with `atomic` a list of them."""
         if not self.accepting:
             raise ClientClosed("the client is closing", "closed")
-        size = sum(map(check_event, events)) + EVENT_OVERHEAD * len(events)
-        call = _Call(self._counter + 1, events, size, atomic, self._loop.create_future())
+        size, counter = 0, self._counter
         for event in events:
-            self._counter += 1
+            size += check_event(event) + EVENT_OVERHEAD
+            counter += 1
             if "id" not in event:
-                event["n"] = self._counter
-        call.timeout, call.deadline = timeout, self._loop.time() + timeout
+                event["n"] = counter
+        call = _Call(
+            self._counter + 1, events, size, atomic, self._loop.create_future(), timeout, self._loop.time() + timeout
+        )
+        self._counter = counter
         if call.deadline < self._sweep_at:
             self._sweep_later(call.deadline)
         self._open[call.first] = call
+        if not self._queue:
+            self._work.set()
         self._queue.append(call)
-        self._work.set()
         return call.future
 
     def fail_all(self, error: TardisError) -> None:
@@ -126,6 +140,7 @@ class Publisher:
         """The calls for one frame. An all-or-nothing call has a frame to itself."""
         calls: list[_Call] = []
         size, now, queue = 0, self._loop.time(), self._queue
+        surely_fits = min(FRAME_SIZE, self._max_payload)
         while queue and len(calls) < FRAME_EVENTS:
             call = queue[0]
             if calls and (call.atomic or calls[0].atomic or size + call.size > FRAME_SIZE):
@@ -133,7 +148,7 @@ class Publisher:
             queue.popleft()
             if call.future.done() or call.deadline <= now:
                 self._time_out(call)
-            elif call.size <= min(FRAME_SIZE, self._max_payload) or self._fits(call):
+            elif call.size <= surely_fits or self._fits(call):
                 call.sends += 1
                 size += call.size
                 calls.append(call)
@@ -167,7 +182,7 @@ class Publisher:
                 self._time_out(call)
             else:
                 del self._open[call.first]
-                call.future.set_result([Receipt(**r) for r in receipts] if call.atomic else Receipt(**receipt))
+                call.future.set_result(list(map(_receipt, receipts)) if call.atomic else _receipt(receipt))
 
     def _fail(self, call: _Call, kind: type[TardisError], message: str, code: str, maybe_stored: bool) -> None:
         if self._open.pop(call.first, None) is None:
@@ -200,3 +215,8 @@ class Publisher:
             self._queue.popleft()
         soonest = min((call.deadline for call in self._open.values()), default=math.inf)
         self._sweep_later(max(soonest, now + SWEEP_GAP))
+
+
+def _receipt(fields: Frame) -> Receipt:
+    """A third of the cost of calling the class."""
+    return tuple.__new__(Receipt, (fields["id"], fields["seq"], fields["duplicate"], fields["subscribers"]))

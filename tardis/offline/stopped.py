@@ -35,6 +35,7 @@ async def _while_writing(router: Router, job: Callable[[Router], Awaitable[None]
     async def finish() -> None:
         await job(router)
         while router.ledger.events.expired:
+            router.log.sweep()
             await router.log.after(Until.SYNCED_AT_LAST, None)
         await router.log.after(Until.SYNCED_AT_LAST, None)
 

@@ -20,6 +20,12 @@ def _sync(descriptor: int) -> None:
         os.fdatasync(descriptor)
 
 
+def _write_all(descriptor: int, data: bytes, offset: int) -> None:
+    done = os.pwrite(descriptor, data, offset)
+    while done < len(data):
+        done += os.pwrite(descriptor, data[done:], offset + done)
+
+
 class Disk:
     """Files and directories are made readable by their owner only."""
 
@@ -35,11 +41,20 @@ class Disk:
         """With `new`, the file is created or emptied first. Without it, the file must exist."""
         descriptor = os.open(path, os.O_WRONLY | (os.O_CREAT | os.O_TRUNC if new else 0), 0o600)
         try:
-            done = os.pwrite(descriptor, data, offset)
-            while done < len(data):
-                done += os.pwrite(descriptor, data[done:], offset + done)
+            _write_all(descriptor, data, offset)
             if sync:
                 _sync(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def reuse(self, old: str, path: str, data: bytes) -> None:
+        """Turn a file that is no longer needed into a new one, which spares the disk its inode and its block."""
+        os.rename(old, path)
+        descriptor = os.open(path, os.O_WRONLY)
+        try:
+            _write_all(descriptor, data, 0)
+            if os.lseek(descriptor, 0, os.SEEK_END) > len(data):
+                os.ftruncate(descriptor, len(data))
         finally:
             os.close(descriptor)
 

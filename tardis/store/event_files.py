@@ -1,11 +1,14 @@
 """A readable file for each event. It holds exactly the event's newest journal record."""
 
+import logging
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from tardis.store import lines
 from tardis.store.directory import Directory
+
+log = logging.getLogger("tardis.store")
 
 FOLDER = "events"
 FILES_IN_FOLDER = 1000
@@ -42,11 +45,36 @@ class EventFiles:
             self._disk.make_directory(self._folder(seq // FILES_IN_FOLDER))
             self._disk.write(self.path(seq), line, new=True)
 
-    def remove(self, seqs: list[int]) -> None:
-        for seq in seqs:
-            self._disk.remove(self.path(seq))
-        for folder in sorted({seq // FILES_IN_FOLDER for seq in seqs}):
-            self._disk.remove_if_empty(self._folder(folder))
+    def update(self, new: dict[int, bytes], expired: list[int]) -> None:
+        """Write the new files, each taken out of `new` once it is there, and get rid of the expired ones.
+
+        Where it can, it makes the one into the other: deleting and creating cost several times as much.
+        """
+        spare = [seq for seq in expired if seq not in new]
+        try:
+            for seq, line in list(new.items()):
+                if not (spare and self._reuse(spare, seq, line)):
+                    self.write(seq, line)
+                del new[seq]
+        finally:
+            self._remove(spare)
+            for folder in sorted({seq // FILES_IN_FOLDER for seq in expired}):
+                self._disk.remove_if_empty(self._folder(folder))
+
+    def _remove(self, seqs: list[int]) -> None:
+        try:
+            for seq in seqs:
+                self._disk.remove(self.path(seq))
+        except OSError as error:
+            log.warning("cannot delete the files of finished events: %s", error)
+
+    def _reuse(self, spare: list[int], seq: int, line: bytes) -> bool:
+        try:
+            self._disk.reuse(self.path(spare[-1]), self.path(seq), line)
+        except OSError:  # Mostly the new folder is not there yet. Writing it plainly meets any real fault.
+            return False
+        spare.pop()
+        return True
 
     def content(self, seq: int) -> bytes:
         return self._directory.read(self.path(seq))

@@ -76,15 +76,10 @@ class FileStore:
 
     def update_copies(self, copies: Copies) -> None:
         expired, copies.expired = copies.expired, []
-        try:
-            if self._has_files:
-                self.files.remove([seq for seq in expired if seq not in copies.events])
-        except OSError as error:
-            log.warning("cannot delete the files of finished events: %s", error)
-        for seq, line in list(copies.events.items()):
-            if self._event_files:
-                self.files.write(seq, line)
-            del copies.events[seq]
+        if not self._event_files:
+            copies.events.clear()
+        if self._has_files:
+            self.files.update(copies.events, expired)
         if copies.roster is not None:
             self.directory.write_roster(copies.roster)
             copies.roster = None

@@ -32,6 +32,9 @@ class Rehearsal(Disk):
             content += bytes(max(0, offset - len(content)))
             content[offset : offset + len(data)] = data
 
+    def reuse(self, old: str, path: str, data: bytes) -> None:
+        pass
+
     def truncate(self, path: str, size: int) -> None:
         del self._own(path)[size:]
 

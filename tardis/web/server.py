@@ -35,6 +35,8 @@ log = logging.getLogger("tardis.server")
 
 REQUESTS_FINISH_WITHIN = 1.5
 FLUSH_WITHIN = 1.5
+GC_THRESHOLD = 50_000
+"""A batch makes thousands of objects and frees them all. At Python's 700, each would be collected for nothing."""
 RELEASE_WITHIN = 0.5
 SPARE_DESCRIPTORS = 128 + TURNING_AWAY
 
@@ -138,6 +140,7 @@ class Server:
         await self.router.recover()
         if self._owns_process:
             gc.freeze()  # What recovery built is long-lived: collections need not walk it again and again.
+            gc.set_threshold(GC_THRESHOLD)
         self._announce()
         await self.router.run()
 

@@ -105,3 +105,13 @@ def test_a_dead_letter_frees_its_key_and_is_resent_to_the_back_of_the_line():
     node.ack(second)
     node.ack(third)
     assert node.got == [first, second, third, first]
+
+
+def test_events_given_back_in_several_goes_keep_their_order():
+    rig = Rig()
+    first = rig.node()
+    seqs = [rig.publish() for _ in range(6)]
+    rig.delivery.set_credit(first.taker, 0)
+    first.settle(release=[first.leases[seq] for seq in seqs[:3]])
+    first.leave(goodbye=True)
+    assert rig.node().got == seqs

@@ -101,6 +101,13 @@ class LossyDisk(Disk):
         if sync:
             self._sync(file, path)
 
+    def reuse(self, old, path, data):
+        if os.path.dirname(path) not in self._directories:
+            raise failure(errno.ENOENT, path)
+        self.rename(old, path)
+        self.write(path, data)
+        self.truncate(path, len(data))
+
     def truncate(self, path, size):
         self._step()
         del self._file(path).cached[size:]

@@ -35,11 +35,11 @@ class VirtualLoop(asyncio.BaseEventLoop):
         if not self.crashed.done():
             self.crashed.set_result(None)
 
-    def run_in_executor(self, executor, job, *arguments):
-        """Each executor keeps its order. A job takes effect some time before the loop hears of it."""
+    def run_on(self, thread, job, *arguments):
+        """Each thread keeps its order. A job takes effect some time before the loop hears of it."""
         future = self.create_future()
-        begin = max(self.now, self._free_at.get(executor, 0)) + self._delay()
-        end = self._free_at[executor] = begin + self._delay()
+        begin = max(self.now, self._free_at.get(thread, 0)) + self._delay()
+        end = self._free_at[thread] = begin + self._delay()
 
         def finish(settle, value):
             if not future.done() and not self.crashed.done():

@@ -5,6 +5,7 @@ import hashlib
 import math
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from random import Random
 
 from tardis.config import Settings
@@ -15,7 +16,7 @@ from tardis.operations import work
 from tardis.operations.selection import Filter
 from tardis.operations.trace import trace
 from tardis.router import Router
-from tardis.runtime import Clock
+from tardis.runtime import Clock, Threads
 from tardis.store.file_store import FileStore
 from tardis_client.protocol import matches
 from tests.simulation.actors import PATTERNS, Node, Publisher
@@ -135,7 +136,13 @@ class World:
         store = FileStore(
             self.disk, "/data", event_files=storage.event_files, segment_size=3000, min_free=storage.min_free
         )
-        router = self.router = Router(self.settings, store, Clock(self.now, self.wall), Random(self.random.random()))
+        router = self.router = Router(
+            self.settings,
+            store,
+            Clock(self.now, self.wall),
+            Random(self.random.random()),
+            Threads(lambda name: partial(self._loop.run_on, name)),
+        )
         try:
             await router.recover()
         except CannotStart:
