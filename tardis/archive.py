@@ -2,16 +2,17 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
+from tardis.core import state_damage
 from tardis.core.actions import act_on
 from tardis.core.ledger import Ledger
 from tardis.core.moment import stamp
 from tardis.log import Log, Until
-from tardis.place import Place, Record, position_of
+from tardis.place import Place, Record, position_of, size_of
 from tardis.runtime import Clock, Threads
 from tardis.store import lines
-from tardis.store.findings import Finding, events_named, listed, runs_of
+from tardis.store.findings import NAMED, Finding, events_named, listed, runs_of
 from tardis.store.interface import Mended, Range, Scan, Store
 
 log = logging.getLogger("tardis.store")
@@ -45,6 +46,50 @@ class Archive:
                 elif (moved := self._ledger.events.place(seq)) not in (None, place):
                     found |= await self.events({seq: moved})
         return found
+
+    async def fields(self, client: str, places: Mapping[tuple[str, str], Place]) -> dict[tuple[str, str], bytes]:
+        """Records of state, by key and field name. One that cannot be read is left out, and its key is marked."""
+        found = self._log.cached(places)
+        if len(found) == len(places):
+            return found
+        wanted = {name: place for name, place in places.items() if name not in found}
+        read = await self._threads.reader(self._store.read, list(wanted.values()))
+        lost, moved = {}, {}
+        for (key, name), place in wanted.items():
+            state = self._ledger.states.get(client, key)
+            if place in read:
+                found[key, name] = read[place]
+            elif state and state.fields.get(name) == place:
+                lost[position_of(place), position_of(place) + size_of(place)] = client, key
+            elif state and name in state.fields:
+                moved[key, name] = state.fields[name]
+        if lost:
+            self.damaged.set()
+            self._mark_states(set(lost.values()), list(lost))
+        return found | await self.fields(client, moved)
+
+    async def assess_states(self, missing: Sequence[Range], last_seq: int, changes: int) -> None:
+        """At a start: mark the keys whose commits the replay may have met only in part, or not at all.
+
+        `last_seq` and `changes` are the checkpoint's. Damage that was reported while the router ran counts too,
+        since it is only now that the ledger lacks what was there.
+        """
+        states, position = self._ledger.states, self._store.checkpoints()[1]
+        damaged = [stretch for stretch in missing if stretch[1] > position and stretch not in states.assessed]
+        if not damaged or not (states.changes or states.tables):
+            return
+        assessment = state_damage.Assessment(last_seq, changes, damaged)
+        while position < self._log.synced:
+            scan = await self._threads.history(self._store.scan, position, self._log.synced)
+            position = scan.next
+            for at, line in scan.lines:
+                assessment.see(at, lines.decode(line))
+        keys, vanished = assessment.verdict(self._ledger, self._clock.now())
+        self._ledger.record({"op": "state_assessed", "ranges": damaged}, self._clock.now())
+        self._mark_states(keys.union(states.within(missing)), missing)
+        if vanished:
+            problem = f"whole commits may be gone from {self._describe(damaged)}"
+            self.report(Finding(problem, "a key whose state began there may now have none", lost=True))
 
     async def mend(self, seqs: Sequence[int]) -> Mended:
         """Make the two copies of these events agree, where they are still needed and already written."""
@@ -94,6 +139,7 @@ class Archive:
             )
             remedy = "history there is gone, and finished events may be delivered again"
             self.report(Finding(problem, remedy))
+            self._mark_states(set(self._ledger.states.within(news)), news)
         return bool(news)
 
     def report(self, what: Finding | str) -> None:
@@ -123,6 +169,13 @@ class Archive:
             problem = f"there is no whole copy of {events_named(runs_of(news))}"
             remains = ", with what is left in damaged/" if self._store.copies else ""
             self.report(Finding(problem, f"set aside as dead{remains}", lost=True))
+
+    def _mark_states(self, keys: Collection[state_damage.Key], lost: Sequence[Range]) -> None:
+        if keys:
+            state_damage.mark(self._ledger, named := sorted(keys), lost, self._clock.now())
+            names = listed([f"{key!r} of {client!r}" for client, key in named[:NAMED]], len(keys))
+            problem = f"the state of {len(keys):,} key{'' if len(keys) == 1 else 's'} may be incomplete ({names})"
+            self.report(Finding(problem, "each is marked as damaged until a commit clears the mark", lost=True))
 
     def _describe(self, stretches: Sequence[Range]) -> str:
         return listed(list(dict.fromkeys(map(self._store.describe, stretches))))

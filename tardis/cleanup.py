@@ -97,9 +97,9 @@ class Cleanup:
             self._rest = 10 * (self._checkpoint_at - began)
 
     def _count_events(self) -> tuple[int, int]:
-        """Those that are live, and those that are finished."""
+        """Those that are live, and those that are finished. A state that has gone frees records as they do."""
         live = len(self._ledger.events.live)
-        return live, self._ledger.last_seq - live
+        return live, self._ledger.last_seq - live + self._ledger.states.dropped
 
     def _ripe(self, short_of_room: bool) -> dict[Segment, int]:
         """The unwanted segments that lie behind both checkpoints, and how much of each is needed.
@@ -209,6 +209,11 @@ class Cleanup:
             if any(_is_at(place, position) for _, place in attempts.notes):
                 del failure["crc"]
                 ledger.record(failure | {"op": "fail_copy"}, now)
+        elif lines.has_op(line, b"field"):
+            field = lines.decode(line)
+            state = ledger.states.get(field["client"], field["key"])
+            if state and _is_at(state.fields.get(field["name"]), position):
+                ledger.record({name: field[name] for name in ("op", "client", "key", "name", "text")}, now)
 
 
 def _is_at(place: Place | None, position: int) -> bool:

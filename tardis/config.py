@@ -154,6 +154,7 @@ class Limits(Section):
     client_ids: int = Field(default=10_000, gt=0, le=MAX_HOLDERS)
     subscriptions: int = Field(default=2000, gt=0)
     remembered_ids: int = Field(default=2_000_000, gt=0, le=16_000_000)
+    state_entries: int = Field(default=5_000_000, gt=0)
 
     @property
     def message(self) -> int:
@@ -200,6 +201,7 @@ class Settings(Section):
             max_client_ids=self.limits.client_ids,
             max_subscriptions=self.limits.subscriptions,
             max_remembered_ids=self.limits.remembered_ids,
+            max_state_entries=self.limits.state_entries,
         )
 
 

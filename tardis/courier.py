@@ -11,6 +11,7 @@ from tardis.log import Log, Until
 from tardis.outbox import Outbox, Parcel
 from tardis.place import Place, in_slices
 from tardis.runtime import Clock
+from tardis.state_reader import StateReader
 from tardis.store import lines
 
 log = logging.getLogger("tardis.delivery")
@@ -28,6 +29,7 @@ class Courier:
         self._ledger = ledger
         self._leases = leases
         self._archive = archive
+        self._states = StateReader(journal, ledger, archive)
 
     def is_filed(self, parcel: Parcel) -> bool:
         return not self._log.copies_fault or not any(map(self._log.is_unfiled, parcel.attempts))
@@ -44,8 +46,11 @@ class Courier:
             yield await self._load(parcel, places)
 
     async def _load(self, parcel: Parcel, places: dict[int, Place]) -> list[bytes]:
+        states: dict[int, bytes] = {}
         try:
             found = await self._archive.events(places)
+            if parcel.client.name in self._ledger.states.tables:
+                states = await self._states.with_delivery(parcel.client, places)
         except OSError as error:
             log.error("cannot read events for %r: %s", parcel.client.name, error)
             cause, wait = f"the router could not read it: {error.strerror}", self._ledger.policy.retry_first
@@ -59,6 +64,11 @@ class Courier:
             parcel.attempts,
             lines.public_part,
         )
+        if states:
+            return [
+                form % (seq, attempts[seq], states.get(seq, b"") + public_part(found[seq]))
+                for seq in _still_leased(parcel, places)
+            ]
         return [form % (seq, attempts[seq], public_part(found[seq])) for seq in _still_leased(parcel, places)]
 
     def post(self, outbox: Outbox, parcel: Parcel) -> None:

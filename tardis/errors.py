@@ -12,6 +12,7 @@ STATUS = {
     "too_slow": 408,
     "id_conflict": 409,
     "stale_resend": 409,
+    "stale_lease": 409,
     "still_declared": 409,
     "not_paused": 409,
     "would_strand": 409,

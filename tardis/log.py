@@ -19,6 +19,7 @@ from tardis.store.interface import Batch, Copies, Store
 log = logging.getLogger("tardis.store")
 
 Result = TypeVar("Result")
+Name = TypeVar("Name")
 
 RETRY_AFTER = 0.2
 MAX_UNWRITTEN = 8 * 1024 * 1024
@@ -64,7 +65,7 @@ class Log:
         self._must_commit = self._sweeping = False
         self._work = asyncio.Event()
         self._progress = asyncio.Event()
-        # Two generations of recent event records, so that live delivery reads no disk.
+        # Two generations of recent events and fields of state, so that live delivery reads no disk.
         self._recent: dict[Place, bytes] = {}
         self._older: dict[Place, bytes] = {}
         self._recent_from = 0
@@ -89,6 +90,8 @@ class Log:
             self._lines.append(line)
             if is_event:
                 self._events[record["seq"]] = self._recent[place] = line
+            elif "text" in record:
+                self._recent[place] = line
         self.position = position
         self._work.set()
         return places
@@ -121,8 +124,8 @@ class Log:
         while self.position - self.synced > MAX_UNWRITTEN and not self.journal_fault:
             await self._progress.wait()
 
-    def cached(self, places: Mapping[int, Place]) -> dict[int, bytes]:
-        """Recent event records, by seq. Every one that is not yet synced is among them."""
+    def cached(self, places: Mapping[Name, Place]) -> dict[Name, bytes]:
+        """Recent records of events or fields. Every one that is not yet synced is among them."""
         recent, older = self._recent.get, self._older.get
         return {seq: line for seq, place in places.items() if (line := recent(place) or older(place))}
 
@@ -165,6 +168,8 @@ class Log:
         now = self._clock.now()
         time = stamp(now.wall)
         commit = {"from": self.synced, "time": time, "uptime": self.uptime(), "last_seq": ledger.last_seq}
+        if ledger.states.changes:
+            commit["changes"] = ledger.states.changes
         ledger.record({"op": "commit", **commit}, now)
         batch = Batch(self.synced, b"".join(self._lines), time, ledger.last_seq, bool(self._at_batch_end))
         while self._at_batch_end:

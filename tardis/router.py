@@ -1,7 +1,7 @@
 """Joins the core, the store and the clock. This is the one place that orders "store, then ack, then deliver"."""
 
 import asyncio
-from collections.abc import Callable, Collection, Coroutine, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterable, Sequence
 from dataclasses import dataclass
 from random import Random
 
@@ -13,6 +13,7 @@ from tardis.config import Settings
 from tardis.core import snapshot, subscriptions
 from tardis.core.actions import act_on
 from tardis.core.client import ClientId
+from tardis.core.commits import Commits, Own
 from tardis.core.delivery import Delivery
 from tardis.core.intake import Intake, Permit, Receipt, Room
 from tardis.core.leases import Answer, Nack
@@ -20,12 +21,14 @@ from tardis.core.ledger import Ledger
 from tardis.core.moment import Moment
 from tardis.core.nodes import Taker
 from tardis.core.subscriptions import Wish
-from tardis.courier import Courier
+from tardis.courier import FRAME_SIZE, Courier
 from tardis.errors import Refusal
 from tardis.log import Log, Until
 from tardis.outbox import Outbox
-from tardis.place import Record
+from tardis.place import Record, in_slices
 from tardis.runtime import Clock, Threads
+from tardis.state_reader import StateReader
+from tardis.store import lines
 from tardis.store.interface import Store
 from tardis.upkeep import Upkeep
 
@@ -82,16 +85,22 @@ class Router:
         margin = settings.storage.min_free // 2
         self.upkeep = Upkeep(store, threads, self.log, ledger, archive, self.cleanup, room, margin)
         self._intake = Intake(ledger, room, f"{random.getrandbits(48):012x}")
+        self._commits = Commits(ledger, self._intake, self.delivery.leases, room, settings.storage.min_free // 4)
+        self.states = StateReader(self.log, ledger, archive)
         self._outboxes: dict[Outbox, None] = {}
 
     # Life
 
     async def recover(self) -> None:
         ledger, began = self.ledger, self.clock.now()
+        at_checkpoint = [0, 0]
+
+        def restore(records: Iterable[Record]) -> None:
+            snapshot.restore(ledger, records, began)
+            at_checkpoint[:] = ledger.last_seq, ledger.states.changes
+
         found = await self.threads.writer(
-            self.store.recover,
-            lambda records: snapshot.restore(ledger, records, began),
-            lambda record, place: ledger.apply(record, place, began),
+            self.store.recover, restore, lambda record, place: ledger.apply(record, place, began)
         )
         await self.upkeep.measure()
         now = self.clock.now()
@@ -99,6 +108,7 @@ class Router:
         ledger.last_seq = max(ledger.last_seq, found.last_seq)
         ledger.events.expired.clear()  # Files that outlived their events are found by listing them.
         damaged = self.archive.note_missing(found.missing)
+        await self.archive.assess_states(found.missing, *at_checkpoint)
         if damaged and found.roster is not None:
             subscriptions.restore_roster(ledger, found.roster, now)
         for finding in self.store.findings:
@@ -267,6 +277,35 @@ class Router:
         answer = self.delivery.settle(client, now, ack=ack, nack=nack, release=release, extend=extend)
         return self.log.after(until, answer)
 
+    async def own_events(self, client_id: str, commits: Sequence[Record]) -> Own:
+        """What `commit` must know of the events to be cancelled. Only their records say who published them."""
+        named = [commit["cancel"] for commit in commits if type(commit.get("cancel")) is list]
+        own: dict[int, str] = {}
+        for places in in_slices(self.ledger.events.places(s for c in named for s in c if type(s) is int), FRAME_SIZE):
+            try:
+                events = map(lines.decode, (await self.archive.events(places)).values())
+            except OSError as error:
+                raise Refusal("storage_failed", f"the router cannot read an event: {error.strerror}") from None
+            own |= {event["seq"]: event["type"] for event in events if event["publisher"] == client_id}
+        return own
+
+    def commit(
+        self,
+        client_id: str,
+        until: Until,
+        commits: Sequence[Record],
+        own: Own,
+        permit: Permit,
+        seen: Sequence[str] = (),
+    ) -> asyncio.Future[list[Record]]:
+        """Each commit gets an answer or an error. Wait for `log.has_room` and `own_events` first."""
+        now = self._now()
+        client = self.ledger.known_client(client_id)
+        self._commits.seen(client, list(seen), now)
+        answers = self._commits.commit_each(client, commits, own, permit, now)
+        refused = all("error" in answer and answer["error"]["code"] != "stale_lease" for answer in answers)
+        return _done(answers) if refused else self.log.after(until, answers)
+
     async def _wait_for_grant(self, client: ClientId, outbox: Outbox, wait: float) -> None:
         """A pull that does not wait still sees its subscription stored and, if that is quick, caught up."""
         began = self.clock.now().steady
@@ -296,6 +335,7 @@ class Router:
             if not self.stopping:
                 self.delivery.tick(now)
                 self.broadcast.tick(now)
+                self._commits.expire(now)
             forgetting = self.ledger.dedup.has_expired(self.log.uptime())
             if self.ledger.stirred or forgetting or self.log.copies_fault:
                 self.log.wake(commit=forgetting)

@@ -4,6 +4,7 @@ from tardis_client.client import Client
 from tardis_client.errors import (
     CannotConnect,
     ClientClosed,
+    InvalidCommit,
     InvalidEvent,
     Refused,
     Reject,
@@ -12,6 +13,8 @@ from tardis_client.errors import (
     TimedOut,
 )
 from tardis_client.events import Event, NewEvent, Receipt
+from tardis_client.staging import EventState
+from tardis_client.states import KeyState
 from tardis_client.sync import SyncClient
 
 __all__ = [
@@ -19,7 +22,10 @@ __all__ = [
     "Client",
     "ClientClosed",
     "Event",
+    "EventState",
+    "InvalidCommit",
     "InvalidEvent",
+    "KeyState",
     "NewEvent",
     "Receipt",
     "Refused",

@@ -3,12 +3,12 @@
 import asyncio
 import os
 import sys
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, Self, TypeVar
 from weakref import WeakValueDictionary
 
-from tardis_client import tracing
+from tardis_client import states, tracing
 from tardis_client.endpoint import Endpoint
 from tardis_client.errors import ClientClosed, InvalidEvent, TimedOut, seconds
 from tardis_client.events import NewEvent, Receipt, to_wire
@@ -127,6 +127,20 @@ class Client:
         self._registry.on_missed.append(Handler.of(function))
         return function
 
+    async def get_state(self, key: str, *, of: str | None = None, fields: states.Fields = ()) -> states.KeyState | None:
+        """The state of a key, for this client id or `of` another, with the named fields or "all"."""
+        return await states.get_state(self._read, key, of or self.id, fields)
+
+    def list_states(
+        self, *, of: str | None = None, labels: Iterable[str] = (), damaged: bool = False
+    ) -> AsyncIterator[states.KeyState]:
+        """The states that have all the labels, by key and without fields. With `damaged`, only the marked ones."""
+        return states.list_states(self._read, of or self.id, labels, damaged)
+
+    async def count_states(self, *, of: str | None = None) -> dict[str, int]:
+        """How many states have each label."""
+        return await states.count_states(self._read, of or self.id)
+
     async def ready(self, timeout: float | timedelta = DEFAULT_TIMEOUT) -> None:
         """Wait until the router is reached and, if handlers are running, their subscriptions are stored."""
         await asyncio.sleep(0)  # A task that was just made to call `run` gets to do so first.
@@ -188,6 +202,12 @@ class Client:
 
     async def _on_own_loop(self, coroutine: Coroutine[Any, Any, Result]) -> Result:
         return await coroutine
+
+    async def _read(self, request: Frame) -> Frame:
+        async def ask() -> Frame:
+            return await self._started_node().reader.ask(request)
+
+        return await self._on_own_loop(ask())
 
     async def _submit_traced(self, events: list[Frame], timeout: float | timedelta, atomic: bool) -> Any:
         with tracing.publishing(events, self.id):

@@ -8,10 +8,12 @@ from collections import deque
 
 from tardis_client import tracing
 from tardis_client.channel import Request
+from tardis_client.committer import Committer
 from tardis_client.errors import Reject, Retry
 from tardis_client.events import Event
 from tardis_client.handlers import IN_HANDLER, PROGRAM_ENDS, Caller, Handlers
 from tardis_client.protocol import MAX_CREDIT, Frame, shorten_error
+from tardis_client.states import Reader
 
 log = logging.getLogger("tardis_client")
 
@@ -24,20 +26,24 @@ LONGEST_TURN = 0.002
 
 
 class _Job:
-    __slots__ = ("began", "event", "lease", "task")
+    __slots__ = ("began", "event", "lease", "task", "twin")
 
     def __init__(self, event: Event, lease: str, began: float, task: asyncio.Task[None]) -> None:
         self.task = task
         self.event = event
         self.lease: str | None = lease  # None once the event has been reported on
         self.began = began
+        self.twin: Frame | None = None  # the same event under a newer lease, which `lease` then is
+
+    def adopt(self, twin: Frame) -> None:
+        self.twin, self.lease = twin, twin["lease"]
 
 
 class Consumer:
     """Each lease is waiting, running, or reported on. A report is kept until the router has stored it."""
 
     def __init__(
-        self, client_id: str, handlers: Handlers, caller: Caller, concurrency: int, work: asyncio.Event
+        self, client_id: str, handlers: Handlers, caller: Caller, concurrency: int, work: asyncio.Event, reader: Reader
     ) -> None:
         self._client_id = client_id
         self._handlers = handlers
@@ -55,6 +61,7 @@ class Consumer:
         self._nacks: list[Frame] = []
         self._releases: list[str] = []
         self._unconfirmed: dict[int, Frame] = {}
+        self._commits = Committer(client_id, reader, self._nack)
         self._pace: float | None = None
         self._credit = 0
         self._taking = False
@@ -74,19 +81,19 @@ class Consumer:
 
     @property
     def has_unreported(self) -> bool:
-        return bool(self._acks or self._nacks or self._unconfirmed)
+        return bool(self._acks or self._nacks or self._unconfirmed or self._commits.queue or self._commits.unanswered)
 
     def holding(self) -> list[str]:
         """What a new connection claims. The router takes the rest back as never started."""
         running = [job.lease for job in self._running.values() if job.lease]
-        return running + self._acks + [nack["lease"] for nack in self._nacks]
+        return running + self._acks + [nack["lease"] for nack in self._nacks] + self._commits.holding()
 
     def receive(self, events: list[Frame]) -> None:
         now = self._loop.time()
         for fields in events:
             # A node that was cut off for too long may be handed an event that it is still running.
             if self._running and (job := self._running.get((fields["seq"], fields["id"]))):
-                job.lease = fields["lease"]
+                job.adopt(fields)
             else:
                 self._waiting.append((fields, now))
         self._start_waiting(now)
@@ -112,18 +119,26 @@ class Consumer:
     def connected(self, welcome: Frame) -> None:
         self._renew_every, self._handler_limit = welcome["ack_timeout"] / 3, welcome["handler_limit"]
         self._longest_unstarted = min(LONGEST_UNSTARTED, self._renew_every)
+        self._commits.connected(welcome)
 
     def disconnected(self) -> None:
         for frame in self._unconfirmed.values():
             self._acks += frame["ack"]
             self._nacks += frame["nack"]
         self._unconfirmed.clear()
+        self._commits.disconnected()
         self._waiting.clear()
         self._releases.clear()
         self._credit = 0
 
     def next_request(self) -> Request | None:
         credit = self._wanted_credit()
+        if self._commits.queue and not self._renew_due:
+            if self._waiting and self._commits.unanswered and len(self._commits.queue) < credit // 4:
+                return None  # As with acks: a node with work in hand sends few frames.
+            if request := self._commits.next_request():
+                request[0]["credit"] = self._credit = credit
+                return request
         if not (self._nacks or self._releases or self._renew_due or self._has_news(credit)):
             return None
         # Errors can be long, and a frame has a limit.
@@ -141,6 +156,9 @@ class Consumer:
                 self._unconfirmed.pop(id(frame), None)
 
         return frame, answered
+
+    def _nack(self, nack: Frame) -> None:
+        self._nacks.append(nack)
 
     def _has_news(self, credit: int) -> bool:
         """A frame costs both sides as much as dozens of events, so a node with work in hand sends few."""
@@ -189,12 +207,13 @@ class Consumer:
         task, clock, running = asyncio.current_task(), self._loop.time, self._running
         assert task is not None
         now = paused = clock()
+        stage = self._commits.stage
         while self._has_work(now):
             fields = self._waiting.popleft()[0]
-            event = Event(fields)
+            event = Event(fields, stage)
             which = event.seq, event.id
             if twin := running.get(which):  # Both were waiting.
-                twin.lease = fields["lease"]
+                twin.adopt(fields)
                 continue
             job = running[which] = _Job(event, fields["lease"], now, task)
             try:
@@ -213,11 +232,17 @@ class Consumer:
                 if job.lease:
                     if task.cancelling():  # Not our doing. The program may be ending, so start nothing now.
                         self._give_back()
-                    self._nacks.append(_failure(job, job.lease, error))
+                    if not self._begins_again(job):
+                        self._nacks.append(_failure(job, job.lease, error))
             else:
-                if job.lease:
+                if job.lease and not (
+                    event._staged and (self._begins_again(job) or self._commits.submit(event._staged))
+                ):
                     self._acks.append(job.lease)
             finally:
+                event._stage = None
+                if event._staged:
+                    event._staged.open = False
                 now = clock()
                 # Handlers that wait overlap and those that compute do not, so this is the node's real pace.
                 pace, usual = (now - job.began) / (len(running) or 1), self._pace
@@ -232,6 +257,13 @@ class Consumer:
             if now - paused > LONGEST_TURN:
                 await asyncio.sleep(0)
                 now = paused = clock()
+
+    def _begins_again(self, job: _Job) -> bool:
+        """What a handler read and staged belongs to its own lease: under a newer one the state may have moved on."""
+        if job.twin is None or job.event._staged is None:
+            return False
+        self._waiting.appendleft((job.twin, self._loop.time()))
+        return True
 
     def _disown(self, job: _Job) -> None:
         del self._running[job.event.seq, job.event.id]

@@ -54,5 +54,9 @@ class Reject(Exception):
     """Raise it from a handler to make the event a dead letter at once."""
 
 
+class InvalidCommit(InvalidEvent, Reject):
+    """What a handler tried to stage can never be committed. Unless it is caught, the event becomes a dead letter."""
+
+
 def seconds(duration: float | timedelta) -> float:
     return duration.total_seconds() if isinstance(duration, timedelta) else duration

@@ -1,17 +1,20 @@
 """Events as a program sees them: going out, stored, and arriving."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import UUID
 
 from tardis_client import models
-from tardis_client.errors import seconds
+from tardis_client.errors import InvalidCommit, seconds
 from tardis_client.protocol import Frame, Invalid
+
+if TYPE_CHECKING:
+    from tardis_client.staging import EventState, Staged
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,9 +39,21 @@ class Receipt(NamedTuple):
 
 
 class Event:
-    __slots__ = ("_published_at", "attempt", "headers", "id", "key", "payload", "publisher", "seq", "type")
+    __slots__ = (
+        "_fields",
+        "_stage",
+        "_staged",
+        "attempt",
+        "headers",
+        "id",
+        "key",
+        "payload",
+        "publisher",
+        "seq",
+        "type",
+    )
 
-    def __init__(self, fields: Frame) -> None:
+    def __init__(self, fields: Frame, stage: "Callable[[Frame], Staged] | None" = None) -> None:
         self.id: str = fields["id"]
         self.seq: int = fields["seq"]
         self.type: str = fields["type"]
@@ -47,11 +62,41 @@ class Event:
         self.headers: dict[str, str] = fields["headers"]
         self.publisher: str = fields["publisher"]
         self.attempt: int = fields.get("attempt", 1)
-        self._published_at: str = fields["published_at"]
+        self._fields = fields
+        self._stage = stage  # None unless its handler is running, under a lease
+        self._staged: Staged | None = None
 
     @property
     def published_at(self) -> datetime:
-        return datetime.fromisoformat(self._published_at)
+        return datetime.fromisoformat(self._fields["published_at"])
+
+    @property
+    def state(self) -> "EventState":
+        """The state of this event's key. Changes to it count if and only if the handler's ack does."""
+        return self._staging().state
+
+    def emit(
+        self,
+        type: str,
+        payload: object,
+        *,
+        id: str | None = None,
+        key: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        delay: float | timedelta | None = None,
+        at: datetime | None = None,
+        seq_field: str | None = None,
+    ) -> None:
+        """Publish an event if and only if the handler's ack counts. Its seq goes in the state's `seq_field`."""
+        try:
+            event = to_wire(type, payload, id, key, headers, delay, at)
+        except Invalid as error:
+            raise InvalidCommit(str(error), error.code, id) from None
+        self._staging().emit(event, seq_field)
+
+    def cancel(self, seq: int) -> None:
+        """With the ack, withdraw a delayed event that this client id published. Any other seq is ignored."""
+        self._staging().cancel(seq)
 
     def json(self) -> Any:
         """The payload, parsed. Integers of any size stay exact, which orjson would not see to."""
@@ -60,7 +105,18 @@ class Event:
     def as_dict(self) -> dict[str, Any]:
         """Every field, as JSON can hold it."""
         names = ("id", "seq", "type", "payload", "key", "headers", "publisher", "attempt")
-        return {**{name: getattr(self, name) for name in names}, "published_at": self._published_at}
+        return {**{name: getattr(self, name) for name in names}, "published_at": self._fields["published_at"]}
+
+    def _staging(self) -> "Staged":
+        if self._staged is None:
+            if self._stage is None:
+                raise RuntimeError("emit, cancel and state work only while a handler runs, and not for a broadcast")
+            self._staged = self._stage(self._fields)
+        return self._staged
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, as for another process, has the fields and no part in the commit."""
+        return Event, (self.as_dict(),)
 
     def __repr__(self) -> str:
         return f"Event(type={self.type!r}, id={self.id!r}, seq={self.seq}, attempt={self.attempt})"

@@ -20,6 +20,7 @@ from tardis_client.errors import CannotConnect, ClientClosed, TardisError
 from tardis_client.handlers import IN_HANDLER, Caller, Handler, Handlers
 from tardis_client.protocol import VERSION, Frame
 from tardis_client.publisher import Publisher
+from tardis_client.states import Reader
 
 log = logging.getLogger("tardis_client")
 
@@ -60,10 +61,11 @@ class Node:
         self._name = f"{socket.gethostname()[:64]}-{self.pid}-{self._instance[:6]}"
         self._work = asyncio.Event()
         self._caller = Caller()
-        self._consumer = Consumer(client_id, registry.lasting, self._caller, concurrency, self._work)
+        self.reader = Reader(self._work, self.trouble)
+        self._consumer = Consumer(client_id, registry.lasting, self._caller, concurrency, self._work, self.reader)
         self._broadcasts = Broadcasts(client_id, registry.broadcast, registry.on_missed, self._caller)
         self.publisher = Publisher(self._instance, self._work, self.trouble)
-        parties: list[Party] = [self, self._consumer, self.publisher]
+        parties: list[Party] = [self, self._consumer, self.reader, self.publisher]
         self._connector = Connector(endpoint, self._hello, parties, self._on_push, self._work)
         self._handling = False
         self._declare_due = self._declared_before = False
@@ -222,6 +224,7 @@ class Node:
             for branch in self.branches:
                 branch.close(0)
             self.publisher.fail_all(failure or ClientClosed("the client was closed first", "closed"))
+            self.reader.fail_all(failure or ClientClosed("the client was closed first", "closed"))
             self.ended.set_result(failure)
 
     async def _close(self) -> None:

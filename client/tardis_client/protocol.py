@@ -102,7 +102,7 @@ def check_event(event: Mapping[str, Any], max_payload: int | None = None) -> int
     # Every event comes this way twice, so the usual case is decided without a call.
     if type(event_type) is not str or not 0 < len(event_type) <= MAX_NAME or not event_type.isprintable():
         check_name("type", event_type)
-    size = len(payload) if type(payload) is str and payload.isascii() else _size("payload", payload)
+    size = len(payload) if type(payload) is str and payload.isascii() else text_size("payload", payload)
     if max_payload is not None and size > max_payload:
         raise over_limit("payload", size, max_payload, "limits.payload")
     if "id" in event:
@@ -120,7 +120,7 @@ def check_event(event: Mapping[str, Any], max_payload: int | None = None) -> int
     return size
 
 
-def _size(what: str, text: object) -> int:
+def text_size(what: str, text: object) -> int:
     if not isinstance(text, str):
         raise Invalid(f"{what} must be text, not {type(text).__name__}")
     try:
@@ -135,7 +135,7 @@ def _check_headers(headers: object) -> int:
     if len(headers) > MAX_HEADERS:
         raise Invalid(f"event has {len(headers)} headers; the limit is {MAX_HEADERS}", "too_large")
     size = sum(
-        _size("header name", check_name("header name", name)) + _size(f"header {name!r}", value)
+        text_size("header name", check_name("header name", name)) + text_size(f"header {name!r}", value)
         for name, value in headers.items()
     )
     if size > MAX_HEADERS_SIZE:

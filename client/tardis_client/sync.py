@@ -3,7 +3,7 @@
 import asyncio
 import atexit
 import os
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from concurrent import futures
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -14,6 +14,7 @@ from tardis_client.client import DEFAULT_TIMEOUT, Client, Function, every_client
 from tardis_client.events import NewEvent, Receipt
 from tardis_client.handlers import Since
 from tardis_client.loops import SyncEvents
+from tardis_client.states import Fields, KeyState
 
 Result = TypeVar("Result")
 
@@ -80,6 +81,26 @@ class SyncClient:
     ) -> SyncEvents:
         """Events for a `for` loop. Asking for the next one acks the last; leaving the loop does not."""
         return SyncEvents(self.async_client._loop_opener(types, since, max_attempts, broadcast))
+
+    def get_state(self, key: str, *, of: str | None = None, fields: Fields = ()) -> KeyState | None:
+        """The state of a key, for this client id or `of` another, with the named fields or "all"."""
+        return background.wait(self.async_client.get_state(key, of=of, fields=fields))
+
+    def list_states(
+        self, *, of: str | None = None, labels: Iterable[str] = (), damaged: bool = False
+    ) -> Iterator[KeyState]:
+        """The states that have all the labels, by key and without fields. With `damaged`, only the marked ones."""
+        found = self.async_client.list_states(of=of, labels=labels, damaged=damaged)
+
+        async def take() -> KeyState | None:
+            return await anext(found, None)
+
+        while state := background.wait(take()):
+            yield state
+
+    def count_states(self, *, of: str | None = None) -> dict[str, int]:
+        """How many states have each label."""
+        return background.wait(self.async_client.count_states(of=of))
 
     def ready(self, timeout: float | timedelta = DEFAULT_TIMEOUT) -> None:
         """Wait until the router is reached and, if handlers are running, their subscriptions are stored."""

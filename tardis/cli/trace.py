@@ -26,6 +26,7 @@ STATES = {
     "dead": ("a dead letter", "red"),
     "acked": ("acked", "green"),
     "discarded": ("discarded", "magenta"),
+    "cancelled": ("cancelled by its publisher", "magenta"),
     "finished": ("finished; history no longer says how", ""),
 }
 ACTIONS = {
@@ -33,6 +34,7 @@ ACTIONS = {
     "resent": "resent",
     "retried": "retried early",
     "discarded": "discarded",
+    "cancelled": "cancelled",
     "due": "came due",
     "replay": "given by a replay",
     "catch_up": "given by a catch-up",

@@ -38,8 +38,8 @@ class Backlog:
         self.dead: dict[int, str] = {}
         self.keys: dict[int, str] = {}
         self.lines = KeyLines()
-        self.delayed = Timers()  # on the wall clock
-        self.backing_off = Timers()  # on the steady clock
+        self.delayed: Timers[int] = Timers()  # on the wall clock
+        self.backing_off: Timers[int] = Timers()  # on the steady clock
         self.held: dict[int, None] = {}
         self.holding = False
         self.attempts: dict[int, bytes] = {}

@@ -46,13 +46,13 @@ class Room:
         self.size -= size
         self.files -= files
 
-    def check(self, size: int = 1, files: int = 1) -> Refusal | None:
+    def check(self, size: int = 1, files: int | None = 1) -> Refusal | None:
         if self.refusal:
             return self.refusal
         if size > self.size:
             disk_full = "the router's disk is nearly full (storage.min_free); make room"
             return Refusal("storage_full", self.when_full or disk_full)
-        if self.file_size and files > self.files:
+        if self.file_size and files is not None and files > self.files:
             return Refusal("storage_full", "the router's disk is nearly out of inodes; make room")
         return None
 

@@ -24,6 +24,9 @@ class KeyLines:
             self.behind[last] = seq
         return last is None
 
+    def has_line(self, key: str) -> bool:
+        return key in self._last
+
     def holds_up(self, seq: int) -> bool:
         """Whether it is the first in a line of several."""
         return seq in self.behind and seq not in self.ahead

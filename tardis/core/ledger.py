@@ -4,6 +4,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Sequence
 
+from tardis.core.answers import Answers
 from tardis.core.backlog import Lease
 from tardis.core.client import CatchUp, ClientId, Reach, Subscription, count_type
 from tardis.core.dedup import Dedup, Original, instance_key
@@ -11,6 +12,7 @@ from tardis.core.events import EventTable
 from tardis.core.moment import Moment, unstamp
 from tardis.core.policy import Policy
 from tardis.core.routes import Routes
+from tardis.core.states import States
 from tardis.errors import Refusal
 from tardis.place import Place, Record, position_of
 
@@ -30,6 +32,8 @@ class Ledger:
         self.clients: dict[str, ClientId] = {}
         self.routes = Routes()
         self.dedup = Dedup(policy.dedup_window)
+        self.states = States()
+        self.answers = Answers()
         self.last_seq = 0
         self.gaps: list[tuple[int, int]] = []
         """Stretches of the journal that are known to be gone: cleaned up, or damaged and reported."""
@@ -93,6 +97,8 @@ class Ledger:
     def _on_commit(self, record: Record, place: Place, now: Moment) -> None:
         self.last_seq = max(self.last_seq, record["last_seq"])
         self.dedup.advance(record["uptime"])
+        if "changes" in record:
+            self.states.changes = max(self.states.changes, record["changes"])
 
     def _on_client(self, record: Record, place: Place, now: Moment) -> None:
         self.client(record["client"])
@@ -212,6 +218,7 @@ class Ledger:
         for pattern in client.subscriptions:
             self.routes.remove(pattern, client.name)
         client.catch_ups.clear()
+        self.states.remove(client.name)
         self.stirred.pop(client, None)
         self.catching_up.pop(client, None)
         del self.clients[client.name]
@@ -243,6 +250,30 @@ class Ledger:
         if "late" not in record:
             client.backlog.end_leases(record["seqs"])
         client.counts.acked += client.backlog.finish(record["seqs"])
+        if "lease" in record:
+            self.answers.note(record)
+            self.states.changes = max(self.states.changes, record.get("change", 0))
+
+    def _on_answered(self, record: Record, place: Place, now: Moment) -> None:
+        self.answers.forget(record["client"], record["leases"])
+
+    def _on_cancel(self, record: Record, place: Place, now: Moment) -> None:
+        self._stir(record["client"]).backlog.finish(record["seqs"])
+
+    def _on_state(self, record: Record, place: Place, now: Moment) -> None:
+        self.states.change(record)
+
+    def _on_field(self, record: Record, place: Place, now: Moment) -> None:
+        self.states.set_field(record, place, now)
+
+    def _on_expire(self, record: Record, place: Place, now: Moment) -> None:
+        self.states.drop(record["client"], record["keys"])
+
+    def _on_state_damaged(self, record: Record, place: Place, now: Moment) -> None:
+        self.states.mark(record)
+
+    def _on_state_assessed(self, record: Record, place: Place, now: Moment) -> None:
+        self.states.assessed += map(tuple, record["ranges"])
 
     def _on_fail(self, record: Record, place: Place, now: Moment) -> None:
         client = self._stir(record["client"])

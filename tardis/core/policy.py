@@ -17,3 +17,4 @@ class Policy:
     max_client_ids: int
     max_subscriptions: int
     max_remembered_ids: int
+    max_state_entries: int

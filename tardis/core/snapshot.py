@@ -7,6 +7,7 @@ from dataclasses import asdict
 from itertools import chain
 from typing import Any
 
+from tardis.core import state_snapshot
 from tardis.core.attempts import Attempts
 from tardis.core.backlog import Lease
 from tardis.core.client import CatchUp, ClientId, Counts, Reach, Subscription
@@ -54,6 +55,7 @@ class Snapshot:
         self._live = _columns(ledger.events.live)
         self._kept = _columns(ledger.events.kept)
         self._clients = [_ClientSnapshot(client) for client in ledger.clients.values()]
+        self._states = state_snapshot.StateSnapshot(ledger)
         self._generations = [
             ({"opened": g.opened, "used": g.used, "audiences": list(g.audiences)}, _columns(g.ids))
             for g in ledger.dedup.generations
@@ -64,9 +66,11 @@ class Snapshot:
         ]
 
     def needed(self) -> Iterator[Place]:
-        """The journal records that the ledger points to: live events and their failed attempts."""
+        """The journal records that the ledger points to: live events, their failed attempts, and state."""
         failed = (Attempts.unpack(packed) for c in self._clients for packed in c.tables["attempts"][1])
-        return chain(map(place_in, self._live[1]), (place for a in failed for _, place in a.notes))
+        return chain(
+            map(place_in, self._live[1]), (place for a in failed for _, place in a.notes), self._states.needed()
+        )
 
     def records(self) -> Iterator[Record]:
         yield self._head
@@ -82,6 +86,7 @@ class Snapshot:
                 yield {"op": "ids", "digests": list(map(hex, digests)), "entries": list(map(hex, entries))}
         for instance in self._instances:
             yield {"op": "instance", **instance}
+        yield from self._states.records()
 
 
 class _ClientSnapshot:
@@ -143,6 +148,8 @@ def restore(ledger: Ledger, records: Iterable[Record], now: Moment) -> None:
             case "instance":
                 receipts = {counter: (seq, to) for counter, (seq, to) in record["receipts"]}
                 ledger.dedup.instances[record["name"]] = Instance(record["confirmed"], record["used"], receipts)
+            case op if op in state_snapshot.OPS:
+                state_snapshot.restore(ledger, record)
             case table:
                 _restore_rows(client, table, zip(record["seqs"], record["values"], strict=True), now)
                 if table in ("pending", "dead"):

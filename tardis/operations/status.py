@@ -66,6 +66,7 @@ def client_status(router: Router, monitor: Monitor, client: ClientId) -> Record:
         "delayed": len(backlog.delayed.due),
         "backing_off": len(backlog.backing_off.due),
         "dead": len(backlog.dead),
+        "states": router.ledger.states.count(client.name),
         "oldest_pending_at": monitor.waiting_since(client),
         "catching_up": bool(client.catch_ups),
     }

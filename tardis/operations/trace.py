@@ -16,7 +16,14 @@ from tardis.store import lines
 SHOWN_FIRST = 5
 SHOWN_LAST = 45
 
-_ACTIONS = {"bury": "made_dead", "resend": "resent", "hurry": "retried", "discard": "discarded", "due": "due"}
+_ACTIONS = {
+    "bury": "made_dead",
+    "resend": "resent",
+    "hurry": "retried",
+    "discard": "discarded",
+    "due": "due",
+    "cancel": "cancelled",
+}
 _NOBODY = "No client id subscribed to this type when it was published, and none has caught up on it since."
 
 
@@ -58,8 +65,8 @@ class _Story:
                 self.state, self.open = "acked", False
             case op if op in _ACTIONS:
                 self._act(_ACTIONS[op], record["time"])
-                if op == "discard":
-                    self.state, self.open = "discarded", False
+                if op in ("discard", "cancel"):
+                    self.state, self.open = _ACTIONS[op], False
 
     def _note(self, grant: str, entry: Record) -> None:
         self.attempts[grant] = entry

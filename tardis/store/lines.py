@@ -95,3 +95,8 @@ def public_part(line: bytes) -> bytes:
     The needle cannot occur earlier: inside a JSON string every quote has a backslash before it.
     """
     return line[line.index(b',"id":') + 1 : -1]
+
+
+def text_part(line: bytes) -> bytes:
+    """A field record's text, still as JSON."""
+    return line[line.index(b',"text":') + len(b',"text":') : -2]

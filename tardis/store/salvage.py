@@ -43,7 +43,7 @@ def account(
         for _, line in scan.lines:
             if lines.is_event(line):
                 present.add(lines.decode(line)["seq"])
-            elif lines.has_op(line, b"ack") or lines.has_op(line, b"discard"):
+            elif any(lines.has_op(line, op) for op in (b"ack", b"discard", b"cancel")):
                 finished.update(lines.decode(line)["seqs"])
     edges = [after_seq, *sorted(seq for seq in present if seq > after_seq), found.last_seq + 1]
     absent = [range(low + 1, high) for low, high in pairwise(edges) if low + 1 < high]

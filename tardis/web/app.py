@@ -19,6 +19,7 @@ from tardis.web.bodies import Bodies
 from tardis.web.gate import Gate
 from tardis.web.operate import Operate
 from tardis.web.replies import refuse
+from tardis.web.states import States
 from tardis.web.watch import Watch
 from tardis.web.websocket import serve_socket
 from tardis_client.protocol import Invalid
@@ -32,6 +33,7 @@ def create_app(router: Router, access: Access) -> ASGIApp:
         routes=[
             *Api(router, access, bodies).routes,
             *Operate(router, bodies).routes,
+            *States(router, bodies).routes,
             *Watch(router, access).routes,
             WebSocketRoute("/v1/ws", partial(serve_socket, router, access)),
             Route("/", _page),

@@ -11,6 +11,7 @@ from tardis.core.leases import Nack
 from tardis.core.subscriptions import Wish
 from tardis.errors import Refusal
 from tardis_client import protocol
+from tardis_client.commits import MAX_LABELS
 from tardis_client.protocol import MAX_BATCH, MAX_CREDIT, MAX_DELAY
 
 MAX_WAIT = 25
@@ -28,6 +29,7 @@ ClientName = Annotated[str, AfterValidator(protocol.check_client_id)]
 NodeName = Annotated[str, AfterValidator(lambda name: protocol.check_name("node", name))]
 Pattern = Annotated[str, AfterValidator(protocol.check_pattern)]
 Patterns = Annotated[list[Pattern], Field(min_length=1, max_length=MAX_BATCH, fail_fast=True)]
+Text = Annotated[str, AfterValidator(lambda name: protocol.check_name("it", name))]
 Lease = Annotated[str, Field(max_length=64)]
 Leases = Annotated[list[Lease], Field(max_length=MAX_BATCH, fail_fast=True)]
 Delay = Annotated[float, Field(ge=0, le=MAX_DELAY)]
@@ -41,7 +43,7 @@ class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-class Event(Model):
+class NewEvent(Model):
     type: str
     payload: str
     id: str | None = None
@@ -49,7 +51,47 @@ class Event(Model):
     headers: dict[str, str] | None = None
     delay: Delay | None = None
     at: str | None = None
+
+
+class Event(NewEvent):
     publisher: ClientName | None = None
+
+
+class Emit(NewEvent):
+    seq_field: Text | None = Field(default=None, description="The field of the state that gets this event's seq.")
+
+
+class Change(Model):
+    """Applied in this order: `clear`, `delete`, then the rest. What is left out stays, but for the expiry."""
+
+    clear: bool = False
+    delete: list[Text] = Field(default=[], max_length=MAX_BATCH, fail_fast=True)
+    set: list[tuple[Text, str]] = Field(default=[], max_length=MAX_BATCH, fail_fast=True)
+    head: str | None = Field(default=None, description="Null removes it.")
+    labels: list[Text] | None = Field(default=None, max_length=MAX_LABELS, fail_fast=True)
+    keep: Delay | None = Field(default=None, description="Seconds after which the state expires.")
+    damaged: Literal[False] | None = Field(default=None, description="False clears the mark.")
+
+
+class Commit(Model):
+    lease: Lease
+    emit: list[Emit] = Field(default=[], max_length=MAX_BATCH, fail_fast=True)
+    cancel: list[Counter] = Field(default=[], max_length=MAX_BATCH, fail_fast=True)
+    state: Change | None = None
+
+
+class WhichFields(Model):
+    field: list[Text] = Field(default=[], max_length=MAX_BATCH, fail_fast=True)
+    all: bool = False
+    cursor: Text | None = None
+    limit: int = Field(default=MAX_BATCH, ge=1, le=MAX_BATCH)
+
+
+class WhichStates(Model):
+    label: list[Text] = Field(default=[], max_length=MAX_LABELS, fail_fast=True)
+    damaged: bool = False
+    cursor: Text | None = None
+    limit: int = Field(default=MAX_PULL, ge=1, le=MAX_PULL)
 
 
 class Pull(Model):
@@ -152,7 +194,33 @@ class Report(Request):
     extend: Leases = []
 
 
-AnyRequest = Ping | Goodbye | Declare | Publish | Report
+class Commits(Request):
+    op: Literal["commit"]
+    # The core checks each, so that a bad one is refused without its neighbours.
+    commits: list[dict[str, Any]] = Field(min_length=1, max_length=MAX_BATCH, fail_fast=True)
+    seen: Leases = []
+
+
+class Read(Request):
+    of: ClientName | None = None
+
+
+class ReadState(Read, WhichFields):
+    op: Literal["state"]
+    key: Text
+    lease: Lease | None = None
+
+
+class ReadStates(Read, WhichStates):
+    op: Literal["states"]
+
+
+class ReadLabels(Read):
+    op: Literal["labels"]
+
+
+AnyRead = ReadState | ReadStates | ReadLabels
+AnyRequest = Ping | Goodbye | Declare | Publish | Report | Commits | AnyRead
 REQUEST: TypeAdapter[AnyRequest] = TypeAdapter(Annotated[AnyRequest, Field(discriminator="op")])
 
 

@@ -104,7 +104,9 @@ class Tail(Query):
 
 def read_query(request: Request, shape: type[Shape]) -> Shape:
     given = request.query_params
-    fields = {name: given.getlist(name) if name in ("id", "seq", "types") else given[name] for name in given}
+    fields = {
+        name: given.getlist(name) if name in ("id", "seq", "types", "field", "label") else given[name] for name in given
+    }
     return models.parse(lambda data: shape.model_validate_json(data, strict=False), orjson.dumps(fields))
 
 

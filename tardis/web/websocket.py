@@ -10,13 +10,14 @@ import orjson
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from tardis.broadcast import Listener
+from tardis.core.commits import Own
 from tardis.core.leases import Answer
 from tardis.core.subscriptions import Wish
 from tardis.errors import Refusal
 from tardis.log import Until
 from tardis.outbox import Parcel
 from tardis.router import Link, Router
-from tardis.web import models
+from tardis.web import models, states
 from tardis.web.access import Access, Rights
 from tardis.web.gate import rights_of
 from tardis.web.replies import close_code, last_word
@@ -32,6 +33,7 @@ MAX_OWED = 4 * 1024 * 1024
 """No frame is read while this much of replies is unsent, or waits for the disk."""
 PARSED_WHILE_WAITING = 64 * 1024
 """A larger frame waits for the disk as bytes, which is how the budget counts it."""
+READS_AT_ONCE = 8
 
 # Starlette reports a peer that is gone as either of these, depending on when it notices.
 PEER_GONE = (WebSocketDisconnect, RuntimeError)
@@ -106,6 +108,7 @@ class Connection:
         self._unanswered_events = 0
         self._owed = 0
         self._paid = asyncio.Event()
+        self._reading = asyncio.Semaphore(READS_AT_ONCE)
 
     def say(self, frame: Frame) -> None:
         data = orjson.dumps(frame)
@@ -142,14 +145,21 @@ class Connection:
         if len(data) > PARSED_WHILE_WAITING:
             await log.has_room()
         request = models.parse(models.REQUEST.validate_json, data)
+        own: Own = {}
         if isinstance(request, models.Publish):
             await log.has_room()
+        elif isinstance(request, models.Commits):
+            await log.has_room()
+            try:
+                own = await self._router.own_events(self.link.client.name, request.commits)
+            except Refusal as refusal:
+                return self._reply(request.ref, refusal.body())
         if outbox.closed:
-            return
+            return None
         if len(self._waiting) + outbox.replies > MAX_UNANSWERED_FRAMES:
             raise Refusal("limit_reached", f"more than {MAX_UNANSWERED_FRAMES} frames are unanswered")
         try:
-            self._handle(request, len(data))
+            self._handle(request, len(data), own)
         except Refusal as refusal:
             self._reply(request.ref, refusal.body())
 
@@ -171,7 +181,7 @@ class Connection:
                     await self._socket.send_bytes(item)
                     self._owe(-len(item))
 
-    def _handle(self, request: models.AnyRequest, size: int) -> None:
+    def _handle(self, request: models.AnyRequest, size: int, own: Own) -> None:
         router, link = self._router, self.link
         router.heard(link, request.credit)
         if confirm := request.confirm:
@@ -191,6 +201,18 @@ class Connection:
                 self._owe(size)  # The reply may name every lease again.
                 outcome.add_done_callback(lambda _: self._owe(-size))
                 self._reply_when(outcome, request.ref, _ended)
+            case models.Commits():
+                name, permit = link.client.name, self._rights.publish
+                answers = router.commit(name, Until.SYNCED_AT_LAST, request.commits, own, permit, request.seen)
+                self._owe(size)
+                answers.add_done_callback(lambda _: self._owe(-size))
+                self._reply_when(answers, request.ref, lambda each: {"answers": each})
+            case models.ReadState() | models.ReadStates() | models.ReadLabels():
+                states.may_read(self._rights, request.of or link.client.name)
+                reading = asyncio.ensure_future(self._read_state(request))
+                self._owe(size)
+                reading.add_done_callback(lambda _: self._owe(-size))
+                self._reply_when(reading, request.ref, dict)
             case models.Declare():
                 for pattern in [*(declared.type for declared in request.subscriptions), *request.broadcasts]:
                     self._rights.subscribe(pattern)
@@ -201,6 +223,13 @@ class Connection:
                 self._reply(request.ref, {})
             case models.Goodbye():
                 self._reply_when(router.disconnect(link, goodbye=True), request.ref, lambda _: {})
+
+    async def _read_state(self, request: models.AnyRead) -> Frame:
+        """Replies can be large, so only a few are made at a time, and none while the peer reads nothing."""
+        async with self._reading:
+            while self.link.outbox.replies > READS_AT_ONCE:
+                await asyncio.sleep(0.01)
+            return await states.read(self._router, request.of or self.link.client.name, request)
 
     def _publish(self, request: models.Publish) -> None:
         events, link = request.events, self.link

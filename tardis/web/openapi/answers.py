@@ -45,6 +45,9 @@ class StoredEvent(Answer):
 class LeasedEvent(StoredEvent):
     lease: str
     attempt: int
+    head: str | None = Field(default=None, description="Given, with `labels`, if the event's key has state.")
+    labels: list[str] = []
+    damaged: bool = Field(default=False, description="Damage to the journal may have taken part of that state.")
 
 
 class Pulled(Answer):
@@ -57,6 +60,41 @@ class Settled(Answer):
 
     unknown: list[str]
     stale: list[str]
+
+
+class Emitted(Answer):
+    id: str
+    seq: int
+    duplicate: bool
+
+
+class Committed(Answer):
+    emitted: list[Emitted]
+    cancelled: list[int] = Field(description="The seqs that were withdrawn.")
+    duplicate: bool = Field(description="This lease had committed already, and this is the answer that it got.")
+
+
+class KeyState(Answer):
+    key: str
+    head: str | None
+    labels: list[str]
+    updated_at: datetime
+    expires_at: datetime | None
+    damaged: bool
+
+
+class KeyFields(KeyState):
+    fields: dict[str, str]
+    next: str | None = Field(description="The `cursor` of the next page of fields.")
+
+
+class KeyStates(Answer):
+    states: list[KeyState]
+    next: str | None = Field(description="The `cursor` of the next page.")
+
+
+class Labels(Answer):
+    labels: dict[str, int]
 
 
 class Unsubscribed(Answer):
@@ -126,7 +164,7 @@ class Action(Answer):
 
 class Delivery(Waiting):
     client: str
-    state: Literal[State, "acked", "discarded", "finished"]
+    state: Literal[State, "acked", "discarded", "cancelled", "finished"]
     attempts: list[Attempt]
     attempts_omitted: int
     actions: list[Action]
@@ -193,6 +231,7 @@ class ClientStatus(Counts):
     publishes: dict[str, int]
     node_list: list[Node]
     backing_off: int
+    states: int
     oldest_pending_at: datetime | None
     catching_up: bool
 

@@ -11,7 +11,12 @@ from tardis.web.openapi.schemas import CLIENT_ID, NAME, Schema, ref, schemas_of
 from tardis.web.operate import LINES
 from tardis_client.protocol import MAX_BATCH
 
-_IN_PATHS = {"client": CLIENT_ID, "id": NAME, "file": {"type": "string", "minLength": 1, "examples": ["main.js"]}}
+_IN_PATHS = {
+    "client": CLIENT_ID,
+    "id": NAME,
+    "key": NAME,
+    "file": {"type": "string", "minLength": 1, "examples": ["main.js"]},
+}
 
 
 def document() -> Schema:

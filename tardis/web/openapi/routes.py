@@ -40,6 +40,12 @@ OPERATIONS = {
         Operation("nack", f"{_POST}/nack", "Report failures", answers.Settled, models.SettleFailed),
         Operation("unsubscribe", f"{_POST}/unsubscribe", "End subscriptions", answers.Unsubscribed, models.Unsubscribe),
     ],
+    "state": [
+        Operation("commit", f"{_POST}/commit", "Ack, emit, change state and cancel", answers.Committed, models.Commit),
+        Operation("listStates", f"{_GET}/state", "List states, by key", answers.KeyStates, models.WhichStates),
+        Operation("getState", _GET + "/state/{key}", "One key's state", answers.KeyFields, models.WhichFields),
+        Operation("countStates", f"{_GET}/labels", "How many states have each label", answers.Labels),
+    ],
     "operations": [
         Operation("search", "GET /v1/events", "Find retained events, newest first", answers.Found, queries.Paged),
         Operation(

@@ -25,6 +25,7 @@ _CHECKED_BY = {
         (models.ClientName, CLIENT_ID),
         (models.NodeName, NAME),
         (models.Pattern, NAME | {"description": f"A type, or a pattern with up to {MAX_STARS} stars."}),
+        (models.Text, NAME),
         (queries.Name, NAME),
         (queries.Time, _TIME),
     )
@@ -48,7 +49,8 @@ def schemas_of(shapes: Iterable[type[BaseModel]]) -> dict[str, Schema]:
         [(shape, "validation") for shape in shapes], ref_template=REF, schema_generator=_Generator
     )
     schemas: dict[str, Schema] = found["$defs"]
-    _complete_event(schemas["Event"]["properties"])
+    for event in ("Event", "Emit"):
+        _complete_event(schemas[event]["properties"])
     return schemas | _cloudevents()
 
 

@@ -1,0 +1,145 @@
+"""Reading the state that the router keeps for each key."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from tardis_client import commits
+from tardis_client.channel import Request
+from tardis_client.errors import Refused, TardisError, TimedOut
+from tardis_client.protocol import MAX_BATCH, Frame, check_client_id, check_name
+
+Ask = Callable[[Frame], Awaitable[Frame]]
+Fields = Iterable[str] | Literal["all"]
+
+READ_WITHIN = 15.0
+
+
+@dataclass(frozen=True, slots=True)
+class KeyState:
+    key: str
+    head: str | None
+    labels: list[str]
+    updated_at: datetime
+    expires_at: datetime | None
+    damaged: bool
+    fields: dict[str, str]
+    """Those that were asked for, and exist."""
+
+
+class Reader:
+    """A read changes nothing, so one that lost its reply is simply sent again."""
+
+    def __init__(self, work: asyncio.Event, trouble: Callable[[], str | None]) -> None:
+        self.loop = asyncio.get_running_loop()
+        self._work = work
+        self._trouble = trouble
+        self._open: dict[asyncio.Future[Frame], Frame] = {}
+        self._queue: deque[asyncio.Future[Frame]] = deque()
+        self._failure: TardisError | None = None
+
+    async def ask(self, request: Frame) -> Frame:
+        if self._failure:
+            raise type(self._failure)(str(self._failure), self._failure.code)
+        answer: asyncio.Future[Frame] = self.loop.create_future()
+        self._open[answer] = request
+        self._queue.append(answer)
+        self._work.set()
+        try:
+            async with asyncio.timeout(READ_WITHIN):
+                reply = await answer
+        except TimeoutError:
+            cause = self._trouble() or "the router did not answer"
+            raise TimedOut(f"gave up reading state after {READ_WITHIN:g} s: {cause}", "timeout") from None
+        finally:
+            del self._open[answer]
+        if error := reply.get("error"):
+            raise Refused(error["message"], error["code"])
+        return reply
+
+    async def fields(self, event: Frame, names: list[str]) -> Frame:
+        """For the handler of a leased event."""
+        return await _read(self.ask, {"op": "state", "key": event["key"], "lease": event["lease"]}, names) or {}
+
+    def fail_all(self, error: TardisError) -> None:
+        self._failure = error
+        for answer in self._open:
+            if not answer.done():
+                answer.set_exception(type(error)(str(error), error.code))
+
+    def connected(self, welcome: Frame) -> None:
+        pass
+
+    def disconnected(self) -> None:
+        self._queue = deque(self._open)
+
+    def next_request(self) -> Request | None:
+        while self._queue and self._queue[0].done():
+            self._queue.popleft()
+        if not self._queue:
+            return None
+        answer = self._queue.popleft()
+
+        def answered(reply: Frame) -> None:
+            # A router that is stopping leaves it to the next connection.
+            if not answer.done() and reply.get("error", {}).get("code") != "unavailable":
+                answer.set_result(reply)
+
+        return dict(self._open[answer]), answered
+
+
+async def get_state(ask: Ask, key: str, of: str, fields: Fields) -> KeyState | None:
+    if isinstance(fields, str) and fields != "all":
+        raise ValueError(f'fields must be a list of names or "all", not {fields!r}')
+    names = None if fields == "all" else [check_name("field name", name) for name in fields]
+    found = await _read(ask, {"op": "state", "of": check_client_id(of), "key": check_name("key", key)}, names)
+    return None if found is None else _state(found)
+
+
+async def list_states(ask: Ask, of: str, labels: Iterable[str], damaged: bool) -> AsyncIterator[KeyState]:
+    request: Frame = {"op": "states", "of": check_client_id(of), "damaged": damaged}
+    request["label"] = labels if isinstance(labels, str) else list(labels)
+    commits.check_labels(request["label"])
+    while True:
+        page = await ask(request)
+        for found in page["states"]:
+            yield _state(found)
+        if page["next"] is None:
+            return
+        request["cursor"] = page["next"]
+
+
+async def count_states(ask: Ask, of: str) -> dict[str, int]:
+    counts: dict[str, int] = (await ask({"op": "labels", "of": check_client_id(of)}))["labels"]
+    return counts
+
+
+async def _read(ask: Ask, request: Frame, names: list[str] | None) -> Frame | None:
+    """The state as its last page shows it, with the fields of all pages."""
+    fields: dict[str, str] = {}
+    found: Frame = {}
+    for start in range(0, len(names or ()) or 1, MAX_BATCH):
+        page = request | ({"all": True} if names is None else {"field": names[start : start + MAX_BATCH]})
+        while True:
+            if (found := (await ask(page))["state"]) is None:
+                return None
+            fields |= found["fields"]
+            if found["next"] is None:
+                break
+            page["cursor"] = found["next"]
+    return found | {"fields": fields}
+
+
+def _state(found: Frame) -> KeyState:
+    return KeyState(
+        found["key"],
+        found["head"],
+        found["labels"],
+        datetime.fromisoformat(found["updated_at"]),
+        found["expires_at"] and datetime.fromisoformat(found["expires_at"]),
+        found["damaged"],
+        found.get("fields", {}),
+    )
