@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from dataclasses import dataclass, field
 
 from tardis.archive import Archive
 from tardis.core import subscriptions
@@ -19,6 +20,15 @@ log = logging.getLogger("tardis.delivery")
 PAUSE = 0.5
 
 
+@dataclass
+class _Cancels:
+    """The events that a stretch of the journal says were withdrawn."""
+
+    start: int
+    end: int
+    seqs: set[int] = field(default_factory=set)
+
+
 class CatchUps:
     """One slice of the journal at a time, for each id in turn. A slice's events and its cursor share a batch."""
 
@@ -30,6 +40,7 @@ class CatchUps:
         self._archive = archive
         self._room = room
         self._work = asyncio.Event()
+        self._cancels: _Cancels | None = None  # kept from slice to slice, so that the search is made once
 
     def wake(self) -> None:
         if self._ledger.catching_up:
@@ -49,7 +60,11 @@ class CatchUps:
         if cursor >= running.end:
             return cursor, []
         scan = await self._archive.scan(cursor, running.end)
-        return scan.next, [lines.decode(line) for _, line in scan.lines if lines.has_op(line, b"event")]
+        events = [lines.decode(line) for _, line in scan.lines if lines.has_op(line, b"event")]
+        if cursor < self._ledger.cancels_end:
+            withdrawn = await self._withdrawn({event["seq"] for event in events if "due" in event}, cursor)
+            events = [event for event in events if event["seq"] not in withdrawn]
+        return scan.next, events
 
     async def run(self) -> None:
         while True:
@@ -60,6 +75,8 @@ class CatchUps:
                 except OSError as error:
                     log.error("cannot read history for %r: %s", client.name, error)
                     await asyncio.sleep(PAUSE)
+            if not self._ledger.catching_up:
+                self._cancels = None
             self._work.clear()
             self.wake()
             await self._work.wait()
@@ -78,6 +95,21 @@ class CatchUps:
         subscriptions.catch_up(self._ledger, client, owed, cursor, self._clock.now())
         if cursor >= running.end:
             self._say_done(client, running)
+
+    async def _withdrawn(self, delayed: set[int], start: int) -> set[int]:
+        """Those that were cancelled. One that an id still holds was not, though it may be during the search."""
+        if self._cancels is None or start < self._cancels.start:
+            self._cancels = _Cancels(start, start)
+        found, unsure = self._cancels, set(delayed)
+        while finished := {seq for seq in unsure if seq not in self._ledger.events.live}:
+            unsure -= finished
+            end = await self._log.after(Until.SYNCED_AT_LAST, self._ledger.cancels_end)
+            while found.end < end:
+                scan = await self._archive.scan(found.end, end, [b'"op":"cancel"'])
+                for _, line in scan.lines:
+                    found.seqs.update(lines.decode(line)["seqs"] if lines.has_op(line, b"cancel") else ())
+                found.end = max(found.end, scan.next)
+        return delayed & found.seqs
 
     def _say_done(self, client: ClientId, done: CatchUp) -> None:
         what = f"{'replay' if done.replay else 'catch-up'} of {[reach.pattern for reach in done.reaches]}"

@@ -85,7 +85,7 @@ class Router:
         margin = settings.storage.min_free // 2
         self.upkeep = Upkeep(store, threads, self.log, ledger, archive, self.cleanup, room, margin)
         self._intake = Intake(ledger, room, f"{random.getrandbits(48):012x}")
-        self._commits = Commits(ledger, self._intake, self.delivery.leases, room, settings.storage.min_free // 4)
+        self.commits = Commits(ledger, self._intake, self.delivery.leases, room, settings.storage.min_free // 4)
         self.states = StateReader(self.log, ledger, archive)
         self._outboxes: dict[Outbox, None] = {}
 
@@ -301,8 +301,8 @@ class Router:
         """Each commit gets an answer or an error. Wait for `log.has_room` and `own_events` first."""
         now = self._now()
         client = self.ledger.known_client(client_id)
-        self._commits.seen(client, list(seen), now)
-        answers = self._commits.commit_each(client, commits, own, permit, now)
+        self.commits.seen(client, list(seen), now)
+        answers = self.commits.commit_each(client, commits, own, permit, now)
         refused = all("error" in answer and answer["error"]["code"] != "stale_lease" for answer in answers)
         return _done(answers) if refused else self.log.after(until, answers)
 
@@ -333,9 +333,9 @@ class Router:
             await asyncio.sleep(TICK)
             now = self.clock.now()
             if not self.stopping:
+                self.commits.expire(now)
                 self.delivery.tick(now)
                 self.broadcast.tick(now)
-                self._commits.expire(now)
             forgetting = self.ledger.dedup.has_expired(self.log.uptime())
             if self.ledger.stirred or forgetting or self.log.copies_fault:
                 self.log.wake(commit=forgetting)

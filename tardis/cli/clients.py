@@ -91,13 +91,14 @@ def remove(client_id: str, dry_run: bool, yes: bool, as_json: bool, url: str | N
         if not yes:
             jobs.confirm(f"remove {client_id!r} and discard {_held(result)}")
         # Someone who was told that nothing is lost has not agreed to lose what arrived since.
-        result = jobs.run(url, path, {"discard": yes or result["count"] > 0}, "Discarding")
+        result = jobs.run(url, path, {"discard": yes or result["count"] + result["states"] > 0}, "Discarding")
     words = f"Would remove {client_id!r} and discard" if dry_run else f"Removed {client_id!r} and discarded"
     _report(result, f"{words} {_held(result)}.", as_json)
 
 
 def _held(result: dict[str, Any]) -> str:
-    return f"{some(result['pending'], 'pending event')} and {some(result['dead'], 'dead letter')}"
+    events = f"{some(result['pending'], 'pending event')} and {some(result['dead'], 'dead letter')}"
+    return f"{events}, and the state of {some(result['states'], 'key')}" if result["states"] else events
 
 
 def _path(client_id: str, action: str) -> tuple[str, ...]:

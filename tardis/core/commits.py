@@ -83,7 +83,7 @@ class Commits:
         texts: dict[str, str] = {}
         if commit.get("state") or seq_fields:
             state, texts = self._draft(client, seq, commit.get("state", {}), seq_fields, now)
-            size = size + RECORD_OVERHEAD * len(texts) if texts else 0
+            size += RECORD_OVERHEAD * len(texts)  # One that only removes needs no room, like an ack.
             if size and (refusal := self._room.check(size, None)):
                 raise refusal
 

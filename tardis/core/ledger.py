@@ -14,7 +14,7 @@ from tardis.core.policy import Policy
 from tardis.core.routes import Routes
 from tardis.core.states import States
 from tardis.errors import Refusal
-from tardis.place import Place, Record, position_of
+from tardis.place import Place, Record, position_of, size_of
 
 KEPT_REPAIRS = 50
 
@@ -34,6 +34,8 @@ class Ledger:
         self.dedup = Dedup(policy.dedup_window)
         self.states = States()
         self.answers = Answers()
+        self.cancels_end = 0
+        """The journal position after the last `cancel` record."""
         self.last_seq = 0
         self.gaps: list[tuple[int, int]] = []
         """Stretches of the journal that are known to be gone: cleaned up, or damaged and reported."""
@@ -258,6 +260,7 @@ class Ledger:
         self.answers.forget(record["client"], record["leases"])
 
     def _on_cancel(self, record: Record, place: Place, now: Moment) -> None:
+        self.cancels_end = position_of(place) + size_of(place)
         self._stir(record["client"]).backlog.finish(record["seqs"])
 
     def _on_state(self, record: Record, place: Place, now: Moment) -> None:

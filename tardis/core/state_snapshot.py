@@ -15,7 +15,7 @@ class StateSnapshot:
     """Where no commit was ever made, it has no records."""
 
     def __init__(self, ledger: Ledger) -> None:
-        self._changes = ledger.states.changes
+        self._changes, self._cancels_end = ledger.states.changes, ledger.cancels_end
         self._answers = tuple(ledger.answers.kept), tuple(ledger.answers.kept.values())
         self._tables = {
             client: (tuple(t.states), tuple(t.states.values()), tuple([s.fields.copy() for s in t.states.values()]))
@@ -26,8 +26,9 @@ class StateSnapshot:
         return (place for _, _, each in self._tables.values() for fields in each for place in fields.values())
 
     def records(self) -> Iterator[Record]:
-        if self._changes or self._tables:
-            yield {"op": "changes", "changes": self._changes, "clients": list(self._tables)}
+        if self._changes or self._cancels_end or self._tables:
+            counts = {"changes": self._changes, "cancels_end": self._cancels_end}
+            yield {"op": "changes", **counts, "clients": list(self._tables)}
         for client, (keys, states, each) in self._tables.items():
             for start in range(0, len(keys), ROWS):
                 values = [state[1:] for state in states[start : start + ROWS]]
@@ -50,7 +51,7 @@ def restore(ledger: Ledger, record: Record) -> None:
     states = ledger.states
     match record["op"]:
         case "changes":
-            states.changes = record["changes"]
+            states.changes, ledger.cancels_end = record["changes"], record["cancels_end"]
             states.tables = {client: Table() for client in record["clients"]}
         case "states":
             for key, (labels, *rest) in zip(record["keys"], record["values"], strict=True):

@@ -1,7 +1,9 @@
 """The state of each (client id, key): its labels, its times, and where the texts of its fields are."""
 
 import sys
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate
 from typing import NamedTuple
 
 from tardis.core.moment import Moment, stamp, unstamp
@@ -128,10 +130,11 @@ class States:
 
 
 def overlaps(stretches: Iterable[Range]) -> Callable[[Place], bool]:
-    ranges = list(stretches)
+    ranges = sorted(stretches)
+    starts, reach = [start for start, _ in ranges], list(accumulate((end for _, end in ranges), max, initial=0))
 
     def test(place: Place) -> bool:
         position = position_of(place)
-        return any(start < position + size_of(place) and position < end for start, end in ranges)
+        return position < reach[bisect_left(starts, position + size_of(place))]
 
     return test

@@ -80,13 +80,14 @@ async def replay(
 
 async def remove(router: Router, client: ClientId, *, discard: bool, dry_run: bool) -> Job:
     backlog, ledger = client.backlog, router.ledger
-    pending, dead = len(backlog.pending), len(backlog.dead)
+    pending, dead, states = len(backlog.pending), len(backlog.dead), ledger.states.count(client.name)
     if not dry_run:
-        if (pending or dead) and not discard:
+        if (pending or dead or states) and not discard:
+            and_states = f", and the state of {states:,} keys" if states else ""
             raise Refusal(
                 "would_strand",
-                f"removing {client.name!r} would discard {pending:,} pending events and {dead:,} dead letters; "
-                "ask to discard them",
+                f"removing {client.name!r} would discard {pending:,} pending events and {dead:,} dead letters"
+                f"{and_states}; ask to discard them",
             )
         router.delivery.require_no_nodes(client)
         for are_dead, before in ((False, 0), (True, pending)):
@@ -101,4 +102,4 @@ async def remove(router: Router, client: ClientId, *, discard: bool, dry_run: bo
         ledger.record({"op": "remove", "client": client.name}, now)
         await router.log.after(Until.SYNCED, None)
         log.info("the client id %r was removed", client.name)
-    yield {"count": pending + dead, "pending": pending, "dead": dead, "dry_run": dry_run}
+    yield {"count": pending + dead, "pending": pending, "dead": dead, "states": states, "dry_run": dry_run}

@@ -154,6 +154,7 @@ class Timeline:
             router.ledger.stirred[client] = None
         await router.log.after(Until.SYNCED, None)  # As a batch closes, the stirred ids set their alarms anew.
         now = router.clock.now()
+        router.commits.expire(now)
         router.delivery.tick(now)
         router.broadcast.tick(now)
         router.log.wake()

@@ -33,7 +33,8 @@ MAX_OWED = 4 * 1024 * 1024
 """No frame is read while this much of replies is unsent, or waits for the disk."""
 PARSED_WHILE_WAITING = 64 * 1024
 """A larger frame waits for the disk as bytes, which is how the budget counts it."""
-READS_AT_ONCE = 8
+READS_AT_ONCE = 16
+"""Reads of state under way. Each reply can be large, so no frame is taken past that."""
 
 # Starlette reports a peer that is gone as either of these, depending on when it notices.
 PEER_GONE = (WebSocketDisconnect, RuntimeError)
@@ -108,7 +109,7 @@ class Connection:
         self._unanswered_events = 0
         self._owed = 0
         self._paid = asyncio.Event()
-        self._reading = asyncio.Semaphore(READS_AT_ONCE)
+        self._reading: set[asyncio.Task[Frame]] = set()
 
     def say(self, frame: Frame) -> None:
         data = orjson.dumps(frame)
@@ -154,6 +155,8 @@ class Connection:
                 own = await self._router.own_events(self.link.client.name, request.commits)
             except Refusal as refusal:
                 return self._reply(request.ref, refusal.body())
+        while len(self._reading) >= READS_AT_ONCE:
+            await asyncio.wait(self._reading, return_when=asyncio.FIRST_COMPLETED)
         if outbox.closed:
             return None
         if len(self._waiting) + outbox.replies > MAX_UNANSWERED_FRAMES:
@@ -208,10 +211,9 @@ class Connection:
                 answers.add_done_callback(lambda _: self._owe(-size))
                 self._reply_when(answers, request.ref, lambda each: {"answers": each})
             case models.ReadState() | models.ReadStates() | models.ReadLabels():
-                states.may_read(self._rights, request.of or link.client.name)
-                reading = asyncio.ensure_future(self._read_state(request))
-                self._owe(size)
-                reading.add_done_callback(lambda _: self._owe(-size))
+                states.may_read(self._rights, of := request.of or link.client.name)
+                self._reading.add(reading := asyncio.create_task(states.read(router, of, request)))
+                reading.add_done_callback(self._reading.discard)
                 self._reply_when(reading, request.ref, dict)
             case models.Declare():
                 for pattern in [*(declared.type for declared in request.subscriptions), *request.broadcasts]:
@@ -223,13 +225,6 @@ class Connection:
                 self._reply(request.ref, {})
             case models.Goodbye():
                 self._reply_when(router.disconnect(link, goodbye=True), request.ref, lambda _: {})
-
-    async def _read_state(self, request: models.AnyRead) -> Frame:
-        """Replies can be large, so only a few are made at a time, and none while the peer reads nothing."""
-        async with self._reading:
-            while self.link.outbox.replies > READS_AT_ONCE:
-                await asyncio.sleep(0.01)
-            return await states.read(self._router, request.of or self.link.client.name, request)
 
     def _publish(self, request: models.Publish) -> None:
         events, link = request.events, self.link

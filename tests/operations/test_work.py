@@ -95,7 +95,7 @@ def test_a_paused_type_collects_while_others_flow_and_a_resume_wakes_a_waiting_p
 def test_removing_an_id_tells_what_it_would_discard_and_leaves_other_ids_their_events(service, shared_router):
     other = Service(shared_router, f"{service.name}-other", service.pattern)
     dead, pending = service.bury(), service.publish_many(2)
-    assert service.post("remove", dry_run=True) == {"count": 3, "pending": 2, "dead": 1, "dry_run": True}
+    assert service.post("remove", dry_run=True) == {"count": 3, "pending": 2, "dead": 1, "states": 0, "dry_run": True}
     assert "2 pending events and 1 dead letters" in service.refusal("remove")["message"]
     assert service.post("remove", discard=True)["count"] == 3
     assert service.counts() == {}

@@ -1,6 +1,7 @@
 """Publishers and nodes that use the router as the library does, and misbehave as processes do."""
 
 import math
+from contextlib import suppress
 
 import orjson
 
@@ -166,6 +167,11 @@ class Node(Actor):
         promises, hold = self.promises, self.promises.holds.get(which)
         sure = hold and hold.lease == lease and hold.is_sure(now)
         promises.let_go(self.client, event)
+        if verdict == "commit":
+            if event["key"]:
+                self._commit(event)
+                return
+            verdict = "ack"
         if verdict == "ack":
             promises.handled.add(which)
             promises.settled.add(which)
@@ -186,6 +192,31 @@ class Node(Actor):
         self.then(self.world.router.settle(self.client, Until.SYNCED_AT_LAST, **report), stored)
         self.world.note_dead_letters()
 
+    def _commit(self, event):
+        world, link, which = self.world, self.link, (self.client, event["payload"])
+        tally = world.tallies.draft(self.client, event)
+        self.promises.settled.add(which)
+        self.promises.handled.add(which)
+        self.unconfirmed.append((event, "commit"))
+
+        def stored(answers):
+            self.unconfirmed.remove((event, "commit"))
+            world.tallies.answered(tally, answers[0])
+            if "error" not in answers[0]:
+                self.promises.stored_acks.setdefault(which, world.now())
+            elif not world.router.stopping:
+                self._report(event, "nack")
+
+        async def send():
+            with suppress(Refusal):  # The next connection carries it.
+                own = await world.router.own_events(self.client, [tally.wire])
+                if self.link is link and world.alive:
+                    world.tallies.sending(tally)
+                    answers = world.router.commit(self.client, Until.SYNCED_AT_LAST, [tally.wire], own, lambda _: None)
+                    self.then(answers, stored)
+
+        world.spawn(send())
+
     def _note_grants(self, outbox):
         send = outbox.send
 
@@ -201,4 +232,9 @@ class Node(Actor):
             async for events in self.world.router.courier.open(parcel):
                 for event in map(orjson.loads, events if self.link is link and self.world.alive else []):
                     self.promises.arrived(self, event, *self._granted[parcel.grant])
+                    self.world.tallies.arrived(self.client, event, self._holds(event))
                     self.running.append(event)
+
+    def _holds(self, event):
+        lease = self.link.client.backlog.leases.get(event["seq"])
+        return lease is not None and event["lease"].startswith(lease.grant)

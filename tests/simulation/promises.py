@@ -67,6 +67,11 @@ class Promises:
         sent.acked = True
         self._has_seq(sent, receipt["seq"])
 
+    def emitted(self, sent, seq):
+        self._on_disk(sent, seq, "committed")
+        self._has_seq(sent, seq)
+        sent.acked = True
+
     def arrived(self, node, event, granted, granted_wall):
         self.seen.append((node.name, event))
         sent, client = self.events[event["payload"]], node.client

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from tardis.core.answers import Answers
 from tardis.core.backlog import Backlog
 from tardis.core.dedup import Instance
 from tardis.core.keys import KeyLines
+from tardis.core.state_damage import Assessment
 from tardis.store.journal import Journal
 from tests.harness import environment
 from tests.simulation.disk import LossyDisk
@@ -36,6 +38,7 @@ def test_the_promises_hold_through_random_faults(first):
             raise
         happened += world.happened
     kinds = ["power cut", "clean stop", "damage", "full", "sync fails", "no inodes", "history dropped", "whole history"]
+    kinds += ["commit", "commit resent", "commit refused", "cancel", "state marked"]
     assert all(happened[kind] >= 5 for kind in kinds), happened
 
 
@@ -61,8 +64,18 @@ def test_a_seed_replays_exactly_in_another_process():
         (Instance, "find", lambda *_: None, "stored again|stored twice"),
         (KeyLines, "join", lambda *_: True, "overtook|is held"),
         (Backlog, "give_back", lambda *_: None, "never delivered"),
+        (Answers, "find", lambda *_: None, "had counted|refused, and counted|was refused as"),
+        (Assessment, "verdict", lambda *_: (set(), False), "is lost|did not count|number of commits"),
     ],
-    ids=["no sync", "tail not written afresh", "no dedup", "no order", "events dropped"],
+    ids=[
+        "no sync",
+        "tail not written afresh",
+        "no dedup",
+        "no order",
+        "events dropped",
+        "answers forgotten",
+        "no marks",
+    ],
 )
 def test_it_catches_a_broken_router(monkeypatch, owner, method, broken, complaint):
     monkeypatch.setattr(owner, method, broken)

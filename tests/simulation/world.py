@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import math
+import re
 from collections import Counter
 from contextlib import suppress
 from functools import partial
@@ -23,9 +24,10 @@ from tests.simulation.actors import PATTERNS, Node, Publisher
 from tests.simulation.disk import LossyDisk
 from tests.simulation.loop import VirtualLoop
 from tests.simulation.promises import Promises
+from tests.simulation.tallies import Tallies
 
 CLIENTS = ["billing", "mail", "audit"]
-VERDICTS = [None, None, None, "ack", "ack", "ack", "ack", "nack", "nack", "release"]
+VERDICTS = [None, None, None, "ack", "commit", "commit", "commit", "nack", "nack", "release"]
 
 
 class World:
@@ -54,6 +56,7 @@ class World:
         self.max_attempts = {client: random.choice([None, None, 2]) for client in CLIENTS}
         self.disk = disk_type(random)
         self.promises = Promises(self.disk, self.settings)
+        self.tallies = Tallies(self)
         self.publishers = [Publisher(self, f"publisher{n}") for n in range(2)]
         self.nodes = []
         self.batches = []
@@ -256,7 +259,7 @@ class World:
         for _ in range(600):
             await asyncio.sleep(0.05)
             for node in self.nodes:
-                node.work(["ack"])
+                node.work(["ack", "commit"])
             for client in list(router.ledger.clients.values()):
                 if client.paused:
                     actions.resume(router.ledger, client, ["*"], router.clock.now())
@@ -283,7 +286,10 @@ class World:
                 backlog.held,
             ]
             assert not any(left), f"{client.name} has leftovers: {left}"
-        assert not any(repair["lost"] for repair in ledger.repairs), ledger.repairs
+        lost = [repair["message"] for repair in ledger.repairs if repair["lost"]]
+        # State has no second copy, so damage may take some. Nothing else may be lost.
+        assert not [text for text in lost if not (promises.damaged and re.match("the state of|whole commits", text))]
+        await self.tallies.check_the_end()
         for batch in self.batches:
             stored = [promises.events[payload].seq is not None for payload in batch]
             assert all(stored) or not any(stored) or not promises.events[batch[-1]].refused, batch

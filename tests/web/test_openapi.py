@@ -131,6 +131,13 @@ def test_a_good_request_succeeds_with_the_described_answer(shared_router, api, n
         with Node(shared_router, TOKEN) as node:
             node.greet(name).ask("declare", subscriptions=[{"type": "other"}])
             node.ask("goodbye")
+    if operation.name == "commit" or "State" in operation.name:
+        shared_router.publish(name, key=name)
+        [event] = [event for event in shared_router.pull(name, name, max=5) if event["key"] == name]
+        change = {"head": "h", "set": [["a", "b"]], "labels": ["l"], "keep": 60}
+        bodies["commit"] = {"lease": event["lease"], "emit": [{"type": name, "payload": {}}], "state": change}
+        if operation.name != "commit":
+            shared_router.call(f"/v1/clients/{name}/commit", bodies["commit"])
     if operation.name == "resume":
         shared_router.call(f"/v1/clients/{name}/pause", {})
     body = {"body": bodies.get(operation.name, {}), "media_type": "application/json"} if method == "POST" else {}

@@ -196,6 +196,7 @@ class Replayed(Done):
 
 
 class Removed(Done):
+    states: int
     pending: int
     dead: int
 
