@@ -1,0 +1,9 @@
+"""Long-running processes on top of the router: sagas, waits, fan-out and topologies."""
+
+from tardis_client.flows.app import App
+from tardis_client.flows.context import Context, Outcome, Sleep
+from tardis_client.flows.errors import FlowError, RunRefused
+from tardis_client.flows.flow import Flow
+from tardis_client.flows.runs import Entry, Run
+
+__all__ = ["App", "Context", "Entry", "Flow", "FlowError", "Outcome", "Run", "RunRefused", "Sleep"]

@@ -1,0 +1,174 @@
+"""The front of flows: register functions, resources and flows, and run them."""
+
+import asyncio
+import contextvars
+import os
+from collections.abc import Callable, Iterator, Sequence
+from datetime import timedelta
+from typing import Any, Self, TypeVar
+
+from tardis_client import Client, ClientClosed, TimedOut
+from tardis_client.client import DEFAULT_TIMEOUT
+from tardis_client.errors import seconds
+from tardis_client.flows import builtin
+from tardis_client.flows.catalog import MAX_FLOWS
+from tardis_client.flows.control import Control
+from tardis_client.flows.document import nearest
+from tardis_client.flows.errors import FlowError
+from tardis_client.flows.flow import Flow
+from tardis_client.flows.functions import Function, Functions
+from tardis_client.flows.names import function_name, simple_name
+from tardis_client.flows.post import Post
+from tardis_client.flows.resources import Opener, Resources
+from tardis_client.flows.worker import Worker
+from tardis_client.handlers import IN_HANDLER
+from tardis_client.protocol import MAX_CREDIT
+
+Decorated = TypeVar("Decorated", bound=Callable[..., Any])
+
+
+class App(Control):
+    """Every process that runs an app of one name is a worker of it, and any of them takes any step that it has."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        url: str | Sequence[str] | None = None,
+        token: str | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
+        concurrency: int = 64,
+        grace: float | timedelta = 25.0,
+    ) -> None:
+        super().__init__(name, url, token, ca_file)
+        if type(concurrency) is not int or not 1 <= concurrency <= MAX_CREDIT:
+            raise ValueError(f"concurrency must be a whole number from 1 to {MAX_CREDIT}, not {concurrency!r}")
+        self.concurrency = concurrency
+        self.grace = seconds(grace)
+        self._functions = {name: Function(call) for name, call in builtin.FUNCTIONS.items()}
+        self._resources: dict[str, Opener] = {}
+        self._worker: Worker | None = None
+        self._closing: asyncio.Task[None] | None = None
+
+    def step(self, name: str, *, undo: str | None = None, uses: Sequence[str] = ()) -> Callable[[Decorated], Decorated]:
+        """Register a function of one argument, a `Context`. A plain `def` runs on a thread."""
+        if callable(name):
+            raise TypeError('name the function and its version, as in @app.step("charge@1")')
+        function_name(name)
+        undo = None if undo is None else function_name(undo)
+        used = tuple(map(simple_name, [uses] if isinstance(uses, str) else uses))
+
+        def register(call: Decorated) -> Decorated:
+            self._register(self._functions, "function", name, Function(call, undo, used))
+            return call
+
+        return register
+
+    def resource(self, name: str) -> Callable[[Decorated], Decorated]:
+        """Register a function that returns a resource, or a generator that yields it and then closes it."""
+        simple_name(name)
+
+        def register(opener: Decorated) -> Decorated:
+            self._register(self._resources, "resource", name, opener)
+            return opener
+
+        return register
+
+    def add(self, flow: Flow | str | os.PathLike[str]) -> Flow:
+        """Takes a flow, or the path of its TOML or JSON file."""
+        flow = flow if isinstance(flow, Flow) else Flow.load(flow)
+        if len(self._flows) == MAX_FLOWS:
+            raise FlowError(flow.source, [f"an app can have {MAX_FLOWS} flows; put this one in another"])
+        self._register(self._flows, "flow", flow.document["name"], flow)
+        return flow
+
+    def check(self) -> None:
+        """Raise `FlowError` if a function or a resource is named but not registered. `run` does this first."""
+        if problems := list(self._problems()):
+            raise FlowError("", problems)
+
+    async def run(self) -> None:
+        """Work until cancelled or closed. Either way, running functions get their `grace`."""
+        worker = self._open()
+        try:
+            await asyncio.shield(worker.life)
+        except asyncio.CancelledError:
+            await self.close()
+            raise
+
+    async def ready(self, timeout: float | timedelta = DEFAULT_TIMEOUT) -> None:
+        """Wait until this worker's flows and subscriptions are stored in the router."""
+        await asyncio.sleep(0)  # A task that was just made to call `run` gets to do so first.
+        if (worker := self._worker) is None:
+            raise ClientClosed("the app is not running; use `async with` or `run`", "closed")
+        stored = asyncio.ensure_future(worker.stored.wait())
+        try:
+            either: list[asyncio.Future[Any]] = [stored, worker.life]
+            await asyncio.wait(either, timeout=seconds(timeout), return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            stored.cancel()
+        if worker.life.done():
+            raise worker.life.exception() or ClientClosed("the app was closed first", "closed")
+        if not worker.stored.is_set():
+            raise TimedOut(f"the router has not taken the app's flows in {seconds(timeout):g} s", "timeout")
+
+    async def close(self, grace: float | timedelta | None = None) -> None:
+        """Finish running functions, leave the rest to other workers, and close the resources."""
+        await asyncio.sleep(0)
+        allowed = self.grace if grace is None else seconds(grace)
+        if (worker := self._worker) and not worker.life.done():
+            if IN_HANDLER.get():  # A step that waited for its own app here would be waiting for itself.
+                self._closing = asyncio.create_task(self.close(grace), context=contextvars.Context())
+                return
+            await worker.close(allowed)
+            await asyncio.wait([worker.life])
+        await self._disconnect(allowed)
+
+    async def __aenter__(self) -> Self:
+        self._open()
+        await asyncio.sleep(0)  # The worker's task starts its clients.
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def _open(self) -> Worker:
+        if (worker := self._running()) is None:
+            self.check()
+            functions = Functions(self._functions, Resources(self._resources))
+            worker = self._worker = Worker(
+                self._names, self._connect, self._flows, functions, Post(self._address["url"])
+            )
+        return worker
+
+    def _running(self) -> Worker | None:
+        worker = self._worker
+        return None if worker is None or worker.life.done() or worker.life.get_loop().is_closed() else worker
+
+    def _connect(self, client_id: str) -> Client:
+        return Client(client_id, **self._address, concurrency=self.concurrency, grace=self.grace)
+
+    def _pinned(self, flow: Flow) -> str | None:
+        worker = self._running()
+        return flow.revision if worker and worker.stored.is_set() and self._flows.get(flow.name) is flow else None
+
+    def _register(self, table: dict[str, Any], kind: str, name: str, value: object) -> None:
+        if name in table:
+            raise ValueError(f"the app {self.name!r} has a {kind} {name!r} already")
+        if self._running():
+            raise RuntimeError(f"the app {self.name!r} is running; register the {kind} {name!r} before that")
+        table[name] = value
+
+    def _problems(self) -> Iterator[str]:
+        wants = [
+            (f"function {name!r}", [one.undo] if one.undo else [], one.uses) for name, one in self._functions.items()
+        ]
+        for flow in self._flows.values():
+            for name, step in flow.steps.items():
+                functions = [step[role] for role in ("run", "undo", "reduce") if role in step]
+                wants.append((f"{flow.source}: step {name!r}", functions, step.get("uses", ())))
+        for where, functions, uses in wants:
+            for kind, names, known in (("function", functions, self._functions), ("resource", uses, self._resources)):
+                for name in names:
+                    if name not in known:
+                        yield f"{where}: the app has no {kind} {name!r}{nearest(name, known)}"

@@ -1,0 +1,70 @@
+"""What a step's function is given, and what it may return besides properties."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tardis_client import Event, EventState
+from tardis_client.events import to_wire
+from tardis_client.flows.values import MAX_PROPS, Json
+from tardis_client.protocol import Frame, check_event
+
+MAX_PUBLISHES = 1000
+
+
+class Outcome(NamedTuple):
+    """Return it to leave by the edge of this name."""
+
+    name: str
+    props: Any = None
+
+
+class Sleep(NamedTuple):
+    """Return it from a task to pause the run, with no worker held, for `seconds` and at least until `until`."""
+
+    seconds: float = 0
+    until: float = 0
+
+
+@dataclass(slots=True)
+class Context:
+    flow: str
+    key: str | None
+    step: str
+    run_props: Json
+    """The flow's properties, then the run's."""
+    settings: Json
+    """The step's own properties. No event can change these."""
+    effect_id: str
+    attempt: int
+    resources: dict[str, Any] = field(default_factory=dict)
+    item: Any = None
+    index: int | None = None
+    results: list[Any] | None = None
+    """For a reduce, in item order."""
+    result: Any = None
+    """For the undo of a map's item, what the item returned."""
+    undoes: str | None = None
+    """For an undo, the `effect_id` of what it undoes."""
+    event: Event | None = None
+    """For a component, its input."""
+    published: list[Frame] = field(default_factory=list)
+    props: Json = field(init=False)
+    """All three, merged."""
+
+    def __post_init__(self) -> None:
+        self.props = self.run_props | self.settings
+
+    @property
+    def state(self) -> EventState:
+        """For a component, the state of its input's key. Changes count if and only if its output does."""
+        if self.event is None:
+            raise RuntimeError("only a stream's component has ctx.state; a step returns properties")
+        return self.event.state
+
+    def publish(self, type: str, payload: object, *, key: str | None = None) -> None:
+        """Publish an event, if and when this try's result counts."""
+        if len(self.published) == MAX_PUBLISHES:
+            raise ValueError(f"a step can publish {MAX_PUBLISHES:,} events, and no more")
+        event = to_wire(type, payload, None, key, None, None, None)
+        check_event(event, MAX_PROPS)
+        self.published.append(event)

@@ -1,0 +1,91 @@
+"""What goes into the interpreter, and what comes out."""
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tardis_client.flows.values import Json, brief, properties
+from tardis_client.protocol import check_name
+
+REQUESTS = {
+    "start": {"props", "revision"},
+    "signal": {"name", "props"},
+    "cancel": {"reason"},
+    "retry": {"skip"},
+}
+"""What anyone may send to a run. The engine sends the rest: entered, timer, result, sweep and check."""
+
+_TOKEN = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+class Message(NamedTuple):
+    kind: str
+    key: str
+    """The business key."""
+    body: Json
+    at: float
+    damaged: bool = False
+
+
+class Job(NamedTuple):
+    """Call a function, and send back a result."""
+
+    function: str
+    body: Json
+    alone: bool
+    """Whether it is a task, and the run has nothing else to do meanwhile."""
+
+
+class Send(NamedTuple):
+    """A message for the run itself."""
+
+    kind: str
+    body: Json
+    delay: float | None = None
+    seq_field: str | None = None
+
+
+class Withdraw(NamedTuple):
+    seq: int
+
+
+class Announce(NamedTuple):
+    """A `flow.*` event. `topic` is the end of its type."""
+
+    topic: str
+    body: Json
+
+
+Command = Job | Send | Withdraw | Announce
+
+
+@dataclass
+class Change:
+    """With no `head`, the message meant nothing to the run. A field of None is deleted."""
+
+    head: str | None = None
+    fields: dict[str, str | None] = field(default_factory=dict)
+    labels: list[str] | None = None
+    keep: float | None = None
+    commands: list[Command] = field(default_factory=list)
+
+
+def checked_request(kind: str, body: object) -> Json:
+    """`ask` wants an answer. `once` only keeps an event that was passed on twice from counting twice."""
+    if not isinstance(body, dict):
+        raise ValueError(f"the payload of a {kind} must be a JSON object")
+    body = {member: value for member, value in body.items() if value is not None}
+    if unknown := body.keys() - REQUESTS[kind] - {"ask", "once"}:
+        raise ValueError(f"a {kind} has no {min(unknown)!r:.60}")
+    for member in body.keys() & {"ask", "once", "revision"}:
+        if not isinstance(body[member], str) or not _TOKEN.fullmatch(body[member]):
+            raise ValueError(f"{member} must be 1 to 64 letters, digits, _ and -")
+    if kind == "signal":
+        check_name("the signal's name", body.get("name"))
+    if "props" in body:
+        body["props"] = properties(body["props"])
+    if not isinstance(body.get("skip", False), bool) or not isinstance(body.get("reason", ""), str):
+        raise ValueError("skip must be true or false" if kind == "retry" else "reason must be text")
+    if "reason" in body:
+        body["reason"] = brief(body["reason"])
+    return body
