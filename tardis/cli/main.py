@@ -30,6 +30,7 @@ COMMANDS = {
     "bench": "bench",
     "shell": "shell",
     "worker": "worker",
+    "flow": "flow",
     "token": "token",
     "check": "check",
     "backup": "backup",

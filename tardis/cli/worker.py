@@ -61,7 +61,7 @@ def worker(target: str, processes: int | None, reload: bool, lifeline: int | Non
 
 
 def load(module_name: str, name: str) -> Runnable:
-    module = _import(module_name)
+    module = import_module(module_name)
     found = getattr(module, name, None)
     if (app := _runnable(found)) is not None:
         return app
@@ -82,10 +82,13 @@ def _runnable(value: object) -> Runnable | None:
     return value if fits else None  # type: ignore[return-value]
 
 
-def _import(name: str) -> ModuleType:
+def import_module(name: str, passing: tuple[type[Exception], ...] = ()) -> ModuleType:
+    """An error in the module is printed and ends the command, unless it is one of `passing`."""
     sys.path.insert(0, os.getcwd())
     try:
         __import__(name)  # Unlike importlib, this leaves the import machinery out of a traceback.
+    except passing:
+        raise
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             hint = "; leave out the .py" if name.endswith(".py") else ""
