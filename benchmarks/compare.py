@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import click
 
 from benchmarks import chart, machine, report
+from benchmarks.flows import compare as flows
 from benchmarks.server import new_server
 from benchmarks.systems import System, choose
 from benchmarks.trial import PAYLOAD, Trial, run, trial, warm_up
@@ -17,6 +18,9 @@ from tardis.cli.load.driver import LoadFailed
 from tardis.cli.load.measure import percentile, start_load
 from tardis.cli.load.roles import Work
 from tardis.cli.output import say
+
+FLOW_SHARE = 0.6
+"""Of `--seconds`. A round of flows also has to read every run back."""
 
 
 class Round(NamedTuple):
@@ -71,13 +75,32 @@ def summary(system: System, rounds: Sequence[Round]) -> dict[str, Any]:
 
 
 @click.command(context_settings={"show_default": True})
-@click.option("--systems", metavar="NAME,...", default="", help="Names from benchmarks/systems/.  [default: all]")
+@click.option("--systems", metavar="NAME,...", default="", help="From benchmarks/systems/, or flows.  [default: all]")
 @click.option("--rounds", type=click.IntRange(1, 100), default=3)
 @click.option("--seconds", type=click.FloatRange(0.1, 600), default=5.0, help="Of publishing, for each system a round.")
 @click.option("--out", type=click.Path(file_okay=False, path_type=Path), default="benchmarks/results")
 def main(systems: str, rounds: int, seconds: float, out: Path) -> None:
-    """Compare Tardis with the brokers that are installed. Their data goes under TMPDIR."""
-    chosen, left_out = choose(systems.replace(",", " ").split())
+    """Compare Tardis with the brokers that are installed, and its flows with DBOS. Their data goes under TMPDIR."""
+    names = systems.replace(",", " ").split()
+    if set(names) != {"flows"}:
+        compare_brokers([name for name in names if name != "flows"], rounds, seconds, out)
+    if not names or "flows" in names:
+        compare_flows(rounds, seconds * FLOW_SHARE, out)
+
+
+def compare_flows(rounds: int, seconds: float, out: Path) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    results = {"date": datetime.now(UTC).isoformat(timespec="seconds"), "machine": machine.describe()}
+    results |= run(flows.measure(rounds, seconds))
+    text = f"{flows.markdown(results)}\n\n{results['date'][:10]}. {machine.in_words(results['machine'])}"
+    (out / "flows.json").write_text(json.dumps(results, indent=2) + "\n")
+    (out / "flows.md").write_text(f"{text}\n", encoding="utf-8")
+    click.echo(f"\n{text}\n")
+    say(f"Wrote flows.md and flows.json in {out}")
+
+
+def compare_brokers(names: list[str], rounds: int, seconds: float, out: Path) -> None:
+    chosen, left_out = choose(names)
     for name, why in left_out.items():
         say(f"{name} is left out: {why}")
     if not chosen:

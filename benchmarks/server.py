@@ -11,6 +11,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -39,6 +40,9 @@ class Server:
         self.folder = folder
         self.port = free_port()
         self.log = folder / "server.log"
+        self.account: dict[str, Any] = {}
+        """Arguments of `Popen` that run its programs as another user."""
+        self.kill_with = signal.SIGKILL
         self._started: list[subprocess.Popen[bytes]] = []
 
     def launch(self, *command: object, **variables: object) -> None:
@@ -53,6 +57,7 @@ class Server:
                     stdout=log,
                     stderr=log,
                     start_new_session=True,
+                    **self.account,
                 )
             )
 
@@ -75,7 +80,7 @@ class Server:
         while self._started:
             process = self._started.pop()
             with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+                os.killpg(process.pid, self.kill_with)
             process.wait()
 
     def cpu(self) -> float:

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from benchmarks import machine, report
-from benchmarks.cases import bystanders, growth, steady, traffic
+from benchmarks.cases import bystanders, flows, growth, steady, traffic
 from benchmarks.cases.rig import Options, Row
 from benchmarks.systems import tardis
 from benchmarks.trial import run
@@ -29,6 +29,9 @@ CASES = {
     "types": growth.types,
     "idle": bystanders.idle,
     "slow-disk": traffic.slow_disk,
+    "flow-loop": flows.loop,
+    "flow-map": flows.wide,
+    "flow-waiting": flows.waiting,
     "steady": steady.steady,
 }
 HEADINGS = ["Case", "Figure", "Unit", "Baseline", "Baseline is", "Ratio", "Target", "Met"]
@@ -54,6 +57,7 @@ async def measure(names: tuple[str, ...], options: Options, rows: list[Row]) -> 
 @click.option("--seconds", type=click.FloatRange(0.1, 600), default=1.2, help="Of publishing, for each side a round.")
 @click.option("--rounds", type=click.IntRange(1, 100), default=3)
 @click.option("--pending", type=click.IntRange(1000, 10_000_000), default=1_000_000, help="The size of the backlog.")
+@click.option("--steps", type=click.IntRange(100, 1_000_000), default=100_000, help="The size of the flow cases.")
 @click.option("--minutes", type=click.FloatRange(0.01, 1440), default=60.0, help="For steady.")
 @click.option("--rate", type=click.IntRange(1, 1_000_000), default=2000, help="For steady, in events a second.")
 @click.option("--out", type=click.Path(file_okay=False, path_type=Path), default="benchmarks/results")

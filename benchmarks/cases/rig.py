@@ -21,6 +21,7 @@ class Options:
     pending: int
     minutes: float
     rate: int
+    steps: int
 
 
 class Target(NamedTuple):

@@ -1,0 +1,1 @@
+"""A flow of three steps, on Tardis and on DBOS."""
