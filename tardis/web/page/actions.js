@@ -37,14 +37,14 @@ export function listButtons(id, list, filter) {
 function eventsButton(id, path, filter, which) {
   const { verb, done, noun, effect, confirm, danger } = ON_EVENTS[path];
   const label = verb.replace(/^\w+/, `$&${which}`);
-  const run = async (_, { onProgress } = {}) => `${done} ${some((await job(clientPath(id, path), filter, { onProgress })).count, noun)}.`;
+  const act = async (body, onProgress) => `${done} ${some((await job(clientPath(id, path), body, { onProgress })).count, noun)}.`;
   const countFirst = async (_, watching) => {
-    const { count } = await job(clientPath(id, path), { ...filter, dry_run: true }, watching);
+    const { count, last_seq } = await job(clientPath(id, path), { ...filter, dry_run: true }, watching);
     if (!count) return { text: path === "pending/retry" ? "No matching event is waiting for a retry." : "No event matches any more." };
-    const later = which && " Any more that match when you confirm are included.";
-    return { text: [`${some(count, noun)} of `, name(id), ` ${effect}.${later}`], verb, danger, run };
+    const run = (_, { onProgress }) => act({ ...filter, last_seq }, onProgress);
+    return { text: [`${some(count, noun)} of `, name(id), ` ${effect}.`], verb, danger, run };
   };
-  const onclick = () => (confirm || which ? ask(`${label}?`, { text: COUNTING, run: countFirst }) : atOnce(run));
+  const onclick = () => (confirm || which ? ask(`${label}?`, { text: COUNTING, run: countFirst }) : atOnce(() => act(filter)));
   return button(label, onclick, danger ? "small danger" : "small");
 }
 

@@ -11,7 +11,7 @@ import { toast } from "./toast.js";
 let open = null;
 
 /**
- * A step is `{text, fields, verb, danger, run}`. `run(values, {onProgress, signal})` returns the next step, or a
+ * A step is `{text, fields, verb, dismiss, danger, run}`. `run(values, {onProgress, signal})` returns the next step, or a
  * sentence that says what was done. A step without a verb runs at once; one without `run` can only be closed.
  */
 export function ask(title, step) {
@@ -83,6 +83,6 @@ function content(asked) {
     progress &&
       h("div.progress", h("progress", { value: progress.progress, "aria-label": "Progress" }), progress.count > 0 && `${count(progress.count)} so far`),
     error && failure(error),
-    buttons(button(underWay ? "Hide" : step.run ? "Cancel" : "Close", () => close(asked)), step.verb && h("button.button", go, step.verb)),
+    buttons(button(underWay ? "Hide" : step.run ? (step.dismiss ?? "Cancel") : "Close", () => close(asked)), step.verb && h("button.button", go, step.verb)),
   );
 }

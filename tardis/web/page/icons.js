@@ -22,7 +22,14 @@ const PATHS = {
   power: "M12 3v8M7 6.3a8 8 0 1 0 10 0",
   copy: "M9 9h11v11H9zM5 15H4V4h11v1",
   bin: "M4 7h16M9 7V4h6v3M6 7l1 13h10l1-13",
+  flow: "M8 3h8v5H8zM3 16h7v5H3zM14 16h7v5h-7zM12 8v4M6.5 16v-4h11v4",
+  fork: "M12 4v7M5 20v-3c0-4 7-2 7-6c0 4 7 2 7 6v3",
+  join: "M12 20v-7M5 4v3c0 4 7 2 7 6c0-4 7-2 7-6V4",
+  layers: "M12 4l9 5l-9 5l-9-5zM3 14.5l9 5l9-5",
+  brackets: "M9 4H5v16h4M15 4h4v16h-4",
+  bolt: "M13 3L5 14h6l-1 7l9-11h-7z",
   next: "M9 6l6 6l-6 6",
 };
 
-export const icon = (name) => h("svg.icon", { viewBox: "0 0 24 24", "aria-hidden": "true" }, h("path", { d: PATHS[name] }));
+/** `place` is for an icon inside a drawing. */
+export const icon = (name, place) => h("svg.icon", { viewBox: "0 0 24 24", "aria-hidden": "true", ...place }, h("path", { d: PATHS[name] }));

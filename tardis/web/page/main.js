@@ -7,7 +7,7 @@ import { clock, now, sentence } from "./format.js";
 import { drawWith, redraw } from "./frames.js";
 import { icon } from "./icons.js";
 import { button, card, empty, heading, loaded, notice } from "./parts.js";
-import { follow, forgetAll, refresh, sweep } from "./resources.js";
+import { follow, forgetAll, load, refresh, sweep } from "./resources.js";
 import { link, route } from "./routes.js";
 import { toasts } from "./toast.js";
 import { client } from "./views/client.js";
@@ -22,6 +22,7 @@ import { trace } from "./views/trace.js";
 const SECTIONS = [
   { path: "", label: "Overview", symbol: "overview", view: overview },
   { path: "map", label: "Map", symbol: "map", view: map },
+  { path: "flows", label: "Flows", symbol: "flow", shown: (status) => flowApps(status).length > 0 },
   { path: "events", label: "Events", symbol: "search", view: search },
   { path: "tail", label: "Live tail", symbol: "pulse", view: tail },
   { path: "publish", label: "Publish", symbol: "send", view: publish },
@@ -68,7 +69,7 @@ function frame(status, path, parts) {
       h(
         "div.bar",
         h("a.brand", { href: link([]) }, h("img", { src: "page/icon.svg", alt: "" }), "Tardis"),
-        h("nav", { "aria-label": "Views" }, SECTIONS.map(tab)),
+        h("nav", { "aria-label": "Views" }, SECTIONS.map((section) => (section.shown?.(status.data) ?? true) && tab(section))),
         h("span.connection", { class: tone }, word),
         token() && button("Sign out", signOut, "small"),
       ),
@@ -86,9 +87,20 @@ function lost({ error, data, lostAt }) {
 function view([section = "", ...rest], status) {
   if (section === "clients" && rest.length) return client(status, ...rest);
   if (section === "events" && rest.length) return trace(rest.join("/"));
+  if (section === "flows") return flows(status, rest);
   const found = !rest.length && SECTIONS.find(({ path }) => path === section);
   if (found) return found.view(status);
   return [heading("No such view"), card(null, {}, empty("This address names no view", h("a", { href: link([]) }, "Go to the overview")))];
+}
+
+/** An app's catalog is the state of the client id `flows.APP`. */
+const flowApps = (status) => status?.clients.filter(({ id, states }) => states && /^flows\.[^.]+$/.test(id)).map(({ id }) => id.split(".")[1]) ?? [];
+
+/** Their code is fetched only when they are looked at. */
+function flows(status, parts) {
+  const apps = flowApps(status);
+  if (!apps.length) return [heading("Flows"), card(null, {}, empty("No flows yet", "A flow appears here once a worker that has it has started."))];
+  return loaded(load("./flows/index.js", {}, { read: (path) => import(path) }), (code) => code.flows(status, apps, ...parts));
 }
 
 const focusView = () => root.querySelector("main").focus({ preventScroll: true });

@@ -30,9 +30,9 @@ export function figure(number, { href, tone } = {}) {
   return h(href ? "a" : "span", { href, class: tone && `toned ${tone}`, title: !fits && count(number) }, fits ? count(number) : short(number));
 }
 
-export function tile(label, value, note, { tone, href } = {}) {
+export function tile(label, value, note, { tone, href, chosen } = {}) {
   const content = [h("span.label", label), h("strong", { class: tone && `toned ${tone}` }, value), note && h("small", note)];
-  return h(href ? "a.tile" : "div.tile", { href }, content);
+  return h(href ? "a.tile" : "div.tile", { href, "aria-current": chosen && "true" }, content);
 }
 
 export function notice(tone, content, aside) {

@@ -4,7 +4,7 @@ import { eventButtons } from "../actions.js";
 import { h } from "../dom.js";
 import { between, count, indentJson, lastLine, some } from "../format.js";
 import { icon } from "../icons.js";
-import { buttons, card, copyButton, empty, few, heading, loaded, moment, name } from "../parts.js";
+import { buttons, card, copyButton, empty, few, heading, loaded, moment, name, notice } from "../parts.js";
 import { keep, load } from "../resources.js";
 import { clientLink, link, linkHere, route } from "../routes.js";
 import { keyCell, stateBadge, STATES, waitingFor } from "./event-parts.js";
@@ -45,11 +45,15 @@ export function trace(id) {
     loaded(found, (event) =>
       h(
         "div.trace",
-        h("div.stack", event.note ? card(null, {}, empty("Nobody took this event", event.note)) : deliveries(event)),
+        h("div.stack", event.history_from && forgotten(event), event.note ? card(null, {}, empty("Nobody took this event", event.note)) : deliveries(event)),
         h("div.stack", facts(event), payloadCard(event, exact)),
       ),
     ),
   ];
+}
+
+function forgotten({ history_from }) {
+  return notice("info", ["History before ", moment(history_from), " is gone. Some attempts, and client ids that finished this event, may be missing here."]);
 }
 
 function facts(event) {
@@ -111,6 +115,6 @@ function attempt({ attempt, time, ended, node, outcome, error }, opened) {
   return step(`${attempt} ${time}`, OUTCOMES[outcome], title, time, detail);
 }
 
-function step(key, [tone, symbol], title, time, detail) {
+export function step(key, [tone, symbol], title, time, detail) {
   return h("li", { key }, h("span.symbol", { class: tone }, icon(symbol)), h("div", h("p.step", h("span", title), time && moment(time)), detail));
 }

@@ -1,0 +1,56 @@
+// The views of flows: which one the URL names, and the list of all flows.
+
+import { h } from "../dom.js";
+import { some } from "../format.js";
+import { badge, card, empty, failure, figure, heading, loaded, none, table } from "../parts.js";
+import { link } from "../routes.js";
+import { catalog, componentOf, flowLink, runCounts, STATUSES, workers } from "./data.js";
+import { flow } from "./flow.js";
+import { run } from "./run.js";
+import { topology } from "./topology.js";
+
+// A graph that is drawn before its styles have come is all black.
+await new Promise((done) => {
+  const sheet = { rel: "stylesheet", href: "page/styles/flows.css", onload: done, onerror: done };
+  document.head.append(Object.assign(document.createElement("link"), sheet));
+});
+
+export function flows(status, apps, app, name, ...key) {
+  if (!name) return [heading("Flows", { below: "Processes that last, and where their runs are now." }), apps.map((each) => appCard(status, each))];
+  const missing = [heading("No such flow"), card(null, {}, empty("No worker has brought this flow", h("a", { href: link(["flows"]) }, "See all flows")))];
+  if (!apps.includes(app)) return missing;
+  if (key.length) return run(status, app, name, key.join("/"));
+  return loaded(catalog(app), (known) => {
+    if (!known.has(name)) return missing;
+    return (known.get(name).mode === "stream" ? topology : flow)(status, app, name, known.get(name));
+  });
+}
+
+function appCard(status, app) {
+  const counts = runCounts(status, app);
+  const title = ([name, { mode, retired }]) => [
+    h("div.chips", h("a.name.strong", { href: flowLink(app, name) }, name), mode === "stream" && badge("violet", "Topology"), retired && badge("quiet", "Retired")),
+    mode === "stream" && h("small", backlog(status, app, name)),
+  ];
+  const column = ([state, [tone, label]]) => ({
+    label,
+    kind: "number",
+    cell: ([name, { mode }]) =>
+      mode === "stream" || !counts.data
+        ? none()
+        : figure(counts.data[`status=${name}/${state}`], { href: flowLink(app, name, { status: state }), tone: ["parked", "failed"].includes(state) && tone }),
+  });
+  const columns = [{ label: "Flow", kind: "lead", cell: title }, ...Object.entries(STATUSES).map(column)];
+  const live = workers(status, app);
+  return card(
+    app,
+    { key: app, aside: live ? h("div.node", h("small", some(live, "worker"))) : badge("warn", "No worker") },
+    counts.error?.isFinal && failure(counts.error),
+    loaded(catalog(app), (known) => (known.size ? table("flows", columns, [...known], ([name]) => name) : empty("It has no flows"))),
+  );
+}
+
+function backlog(status, app, name) {
+  const components = status.clients.filter(({ id }) => id.startsWith(componentOf(app, name, "")));
+  return `${some(components.length, "component")} · ${some(components.reduce((sum, { pending }) => sum + pending, 0), "pending event")}`;
+}

@@ -1,0 +1,71 @@
+// A flow of mode "stream": the rate and backlog on each edge, and the counts of each component.
+
+import { h } from "../dom.js";
+import { short, some } from "../format.js";
+import { badge, card, figure, heading, name, table } from "../parts.js";
+import { keep, load } from "../resources.js";
+import { clientLink } from "../routes.js";
+import { componentOf } from "./data.js";
+import { crumbs, noWorker, withRevision } from "./flow-parts.js";
+import { graph } from "./graph.js";
+import { START } from "./shape.js";
+
+/** A rate is the mean over this many answers. */
+const SAMPLES = 6;
+
+export function topology(status, app, flow, { revision, retired }) {
+  const clients = new Map(status.clients.map((client) => [client.id, client]));
+  const idOf = (step) => componentOf(app, flow, step);
+  const below = h("span.chips", h("span", "Topology · revision ", h("code", revision)), retired && badge("quiet", "Retired"));
+  const rateOf = rates(app, flow);
+  const draw = (document) => {
+    const inputs = (step) => Object.values(document.steps).filter(({ next, outcomes }) => [next, Object.values(outcomes ?? {})].flat(2).includes(step)).length + (step === document.start);
+    const ofNode = ({ id }) => {
+      const { dead = 0, backing_off: failing = 0, pending = 0 } = clients.get(idOf(id)) ?? {};
+      const trouble = dead ? { tone: "bad", mark: `${short(dead)} dead` } : failing && { tone: "warn", mark: `${short(failing)} failing` };
+      return { href: clientLink(idOf(id)), says: `${some(pending, "pending event")}, ${some(dead, "dead letter")}`, ...trouble };
+    };
+    const ofEdge = ({ from, to }) => {
+      const rate = rateOf(from, to);
+      const pending = clients.get(idOf(to))?.pending ?? 0;
+      const backlog = `${short(pending)} ${pending && inputs(to) > 1 ? "shared" : "pending"}`;
+      return { gauge: `${rate === null ? "–" : short(rate)}/s · ${backlog}`, tone: rate ? "info" : pending && "warn" };
+    };
+    const note = "Edges into one component have one backlog, which is then called shared.";
+    return h(
+      "div.flow",
+      card("Rate and backlog", {}, graph(revision, document, { ofNode, ofEdge, gauge: "999.9K/s · 999K pending" }), h("footer.pager", note)),
+      components(Object.keys(document.steps).map((step) => ({ step, ...clients.get(idOf(step)), id: idOf(step) }))),
+    );
+  };
+  return [heading(name(flow), { above: crumbs(app), below }), noWorker(status, app), withRevision(app, revision, draw)];
+}
+
+/** Gives a function from an edge to its events a second, which is null until there are two answers to compare. */
+function rates(app, flow) {
+  const { data } = load("v1/status/traffic", {}, { every: () => 1000 });
+  const state = keep("rates", { samples: [] });
+  if (data && data !== state.data) {
+    const [own, edges] = [componentOf(app, flow, ""), `flows.${app}.edge.${flow}.`];
+    const counts = new Map();
+    for (const { client, type, count } of data.received) {
+      if (!client.startsWith(own) || type.startsWith(`flows.${app}.keyed.`)) continue;
+      const edge = `${type.startsWith(edges) ? type.slice(edges.length).split(".")[0] : START} ${client.slice(own.length)}`;
+      counts.set(edge, (counts.get(edge) ?? 0) + count);
+    }
+    Object.assign(state, { data, samples: [...state.samples, { time: performance.now(), counts }].slice(-SAMPLES) });
+  }
+  const [first, last] = [state.samples[0], state.samples.at(-1)];
+  const grown = (edge) => Math.max(0, (last.counts.get(edge) ?? 0) - (first.counts.get(edge) ?? 0));
+  return (from, to) => (first === last ? null : (1000 * grown(`${from} ${to}`)) / (last.time - first.time));
+}
+
+function components(rows) {
+  const columns = [
+    { label: "Component", kind: "lead", cell: ({ id, step }) => h("a.name.strong", { href: clientLink(id) }, step) },
+    { label: "Acked", kind: "number", cell: ({ acked }) => figure(acked) },
+    { label: "Pending", kind: "number", cell: ({ id, pending }) => figure(pending, { href: clientLink(id, "pending") }) },
+    { label: "Dead", kind: "number", cell: ({ id, dead }) => figure(dead, { href: clientLink(id, "dead"), tone: "bad" }) },
+  ];
+  return card("Components", {}, table("", columns, rows, ({ step }) => step));
+}
