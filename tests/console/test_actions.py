@@ -163,3 +163,15 @@ async def test_the_form_publishes_a_payload_exactly_and_explains_what_it_cannot_
     [event] = router.pull("billing", "invoice.*", max=2)
     assert (event["id"], event["key"], event["payload"]) == ("paid/17", "customer-4", payload)
     assert event["headers"] == {"link": "http://shop"}
+
+
+async def test_a_confirmed_action_spares_the_events_that_came_after_the_count(router, open_page):
+    router.pull("billing", "*")
+    router.publish("invoice.paid")
+    page = await open_page(f"{router.url}/#/clients/billing/pending")
+    await button(page, "Discard all").click()
+    await expect(page.get_by_role("dialog")).to_contain_text("1 pending event of billing")
+    router.publish("invoice.late")
+    await button(page.get_by_role("dialog"), "Discard").click()
+    await expect(page.get_by_role("status")).to_have_text("Discarded 1 pending event.")
+    assert [event["type"] for event in router.pull("billing", "*")] == ["invoice.late"]

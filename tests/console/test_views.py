@@ -4,6 +4,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.console.scenes import button, drawn, fail_next, part, rows
+from tests.harness import wait_for
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -138,3 +139,14 @@ async def test_the_tail_holds_still_under_the_pointer_and_long_lists_are_paged(r
     }.items():
         await page.goto(f"{router.url}/#/{address}")
         await expect(page.locator("main")).to_contain_text(answer)
+
+
+async def test_a_trace_says_so_once_history_from_its_time_is_gone(start_router, open_page):
+    router = start_router(storage_history_size="16KiB")
+    router.pull("billing", "invoice.*")
+    router.publish("invoice.paid", id="old")
+    page = await open_page(f"{router.url}/#/events/old")
+    await expect(page.locator(".timeline")).to_be_visible()
+    await expect(page.locator(".notice")).to_have_count(0)
+    wait_for(lambda: router.publish("filler", "x" * 20_000) and router.call("/v1/events/old")["history_from"])
+    await expect(page.locator(".notice")).to_contain_text("is gone. Some attempts")

@@ -26,7 +26,9 @@ export function withRevision(app, id, draw) {
 /** Choosing a step puts it in the URL, and choosing it again takes it out. */
 export function choosing(id) {
   const chosen = route().query.step === id;
-  return { chosen, href: linkHere({ step: chosen ? null : id, status: null, cursor: null }) };
+  // On a phone, what is shown of it lies below the whole graph.
+  const onclick = () => !chosen && matchMedia("(max-width: 820px)").matches && document.querySelector(".flow > .stack").scrollIntoView();
+  return { chosen, onclick, href: linkHere({ step: chosen ? null : id, status: null, cursor: null }) };
 }
 
 /** What the document says of the chosen step. */

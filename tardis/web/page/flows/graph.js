@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { icon } from "../icons.js";
 import { keep } from "../resources.js";
 import { layOut } from "./layout.js";
-import { shapeOf } from "./shape.js";
+import { duration, shapeOf } from "./shape.js";
 
 /** A wide graph shrinks to this, and then scrolls. */
 const SMALLEST = 0.78;
@@ -12,7 +12,7 @@ const LINE = 15;
 const LABEL_LINES = 4;
 const SYMBOLS = { task: "bolt", component: "bolt", map: "layers", wait: "clock", fork: "fork", join: "join", transaction: "brackets" };
 /** What the page's styles give to each kind of text. */
-const FONTS = { title: "600 13px", note: "11px" };
+const FONTS = { title: "600 13px", note: "11px", mark: "600 11px" };
 
 const ruler = document.createElement("canvas").getContext("2d");
 
@@ -23,9 +23,9 @@ function widthOf(text, font) {
 
 const shorten = (text, most = 26) => (text.length > most ? `${text.slice(0, most / 2)}…${text.slice(1 - most / 2)}` : text);
 
-function noteOf({ kind, run, over, need, signals, branches }) {
-  if (kind === "map") return `${run} for each of ${over}`;
-  if (kind === "wait") return signals ? "waits for a signal" : "waits";
+function noteOf({ kind, run, over, need, signals, timeout, on_timeout, branches }) {
+  if (kind === "map") return `${run} over ${over}`;
+  if (kind === "wait") return !signals ? "waits" : timeout && !on_timeout ? `fails after ${duration(timeout)}` : "waits for a signal";
   if (kind === "fork") return `${branches.length} in parallel`;
   if (kind === "join") return `joins ${need ? `the first ${need}` : "all"}`;
   return run ?? kind;
@@ -48,8 +48,8 @@ function labelled(edge, gauge) {
 }
 
 /**
- * `ofNode(node, edgesToIt)` gives `{tone, symbol, mark, says, href, here, chosen, dim}` and `ofEdge(edge)` gives `{tone, gauge, dim}`, all optional.
- * `mark` is a short text on the box's corner, and `says` is the same in words.
+ * `ofNode(node, edgesToIt)` gives `{tone, symbol, mark, word, says, href, onclick, here, chosen, dim}` and `ofEdge(edge)` gives `{tone, gauge, dim}`, all optional.
+ * `mark` is a number on the box's corner, `word` takes the place of its note, and `says` is for those who cannot see either.
  */
 export function graph(revision, document, { ofNode, ofEdge = () => ({}), gauge }) {
   const kept = keep(`graph ${revision}`, {});
@@ -108,21 +108,21 @@ function label([{ key, kind, labels, lines, x, y, width, height }, { tone, gauge
   );
 }
 
-function box({ id, kind, title, text, note, step, x, y, width, height }, { tone, symbol, mark, says, href, here, chosen, dim }, leads) {
+function box({ id, kind, title, text, note, step, x, y, width, height }, { tone, symbol, mark, word, says = word, href, onclick, here, chosen, dim }, leads) {
   const props = { key: id, class: classes(kind, tone, tone && "lit", here && "here", dim && "dim"), transform: `translate(${x - width / 2} ${y - height / 2})` };
   const outline = h("rect.outline", { width, height, rx: step && kind !== "wait" ? 9 : height / 2 });
   if (kind === "end") return h("g.stop", props, h("title", "End"), outline, h("circle", { cx: 9, cy: 9, r: 4.5 }));
   if (!step) return h("g.stop", props, h("title", title), outline, h("text", { x: width / 2, y: height / 2 }, text));
   const told = [says ? `${title}: ${says}` : title, noteOf(step), ...leads];
-  const markWidth = mark && Math.max(20, 12 + 6.6 * mark.length);
+  const markWidth = mark && Math.max(20, widthOf(mark, "mark") + 13);
   return h(
     "a.stop",
-    { ...props, href, "data-step": id, "aria-label": told.join("; "), "aria-current": chosen && "true" },
+    { ...props, href, onclick, "data-step": id, "aria-label": told.join("; "), "aria-current": chosen && "true" },
     h("title", told.join("\n")),
     outline,
     icon(symbol ?? SYMBOLS[kind], { x: 13, y: 15, width: 16, height: 16 }),
     h("text.title", { x: 38, y: 16 }, text),
-    h("text.note", { x: 38, y: 32 }, note),
+    h("text.note", { x: 38, y: 32, class: word && "word" }, word ?? note),
     mark && h("g.mark", h("rect", { x: width + 6 - markWidth, y: -10, width: markWidth, height: 19, rx: 9.5 }), h("text", { x: width + 6 - markWidth / 2, y: 0 }, mark)),
   );
 }

@@ -50,14 +50,14 @@ export function path(run) {
   const ofStep = ({ id, kind }) => {
     const what = last.get(id);
     if (run.steps.includes(id)) {
-      let [tone, mark] = kind === "wait" ? ["violet", "waiting"] : ["info", "running"];
-      if (run.undoing || what === "undoing") [tone, mark] = ["violet", "undoing"];
-      if (what === "retrying") [tone, mark] = ["warn", "retrying"];
-      if (what === "parked") [tone, mark] = ["warn", "parked"];
-      return { tone, mark, says: mark, here: true };
+      let [tone, word] = kind === "wait" ? ["violet", "waiting"] : ["info", "running"];
+      if (run.undoing || what === "undoing") [tone, word] = ["violet", "undoing"];
+      if (what === "retrying") [tone, word] = ["warn", "retrying"];
+      if (what === "parked") [tone, word] = ["warn", "parked"];
+      return { tone, word, here: true };
     }
     if (!what) return { dim: true, says: isWhole ? "not reached" : "not in the history that is kept" };
-    if (LEFT[what]) return { tone: ENTRIES[what][0], symbol: ENTRIES[what][1], mark: LEFT[what], says: LEFT[what] };
+    if (LEFT[what]) return { tone: ENTRIES[what][0], symbol: ENTRIES[what][1], word: LEFT[what] };
     if (what === "entered" && ["transaction", "fork"].includes(kind)) return { tone: "good", says: "entered" };
     const times = visits.get(id)?.length ?? 1;
     return { tone: "good", symbol: "check", says: "passed", mark: times > 1 && `×${count(times)}${isWhole ? "" : "+"}` };

@@ -2,7 +2,7 @@
 // An arrow has a cell in each layer that it crosses, so it never runs through a box.
 
 const MARGIN = 20;
-const GAP = 16;
+const GAP = 18;
 const BETWEEN_LAYERS = 17;
 const SWEEPS = 12;
 const PORT_GAP = 26;
@@ -13,11 +13,11 @@ export function layOut(nodes, edges) {
   const rank = ranks(nodes[0].id, edges);
   const layers = [];
   const cells = new Map();
+  const sizes = new Map(nodes.map((node) => [node.id, node]));
   const cell = (id, layer, { width = 0, height = 0 } = {}) => {
-    if (!cells.has(id)) (layers[layer] ??= []).push(cells.set(id, { layer, width, height, above: new Set(), below: new Set() }).get(id));
+    if (!cells.has(id)) (layers[layer] ??= []).push(cells.set(id, { layer, width, height, isMain: sizes.has(id), above: new Set(), below: new Set() }).get(id));
     return cells.get(id);
   };
-  const sizes = new Map(nodes.map((node) => [node.id, node]));
   const box = (id) => cell(id, 2 * rank.get(id), sizes.get(id));
 
   const chains = edges.map((edge) => {
@@ -30,6 +30,7 @@ export function layOut(nodes, edges) {
     chain.push(edge.width || edge.from === edge.to ? cell(edge, first, edge) : shared(first));
     if (edge.from !== edge.to) for (let layer = first + way; layer !== last; layer += way) chain.push(shared(layer));
     chain.push(box(edge.to));
+    if (last === first + 1 && way > 0) chain[1].isMain = true;
     for (const [upper, lower] of pairs(chain).map((pair) => pair.sort((a, b) => a.layer - b.layer))) {
       upper.below.add(lower);
       lower.above.add(upper);
@@ -95,7 +96,7 @@ function crossingsBelow(layer) {
   return ends.reduce((sum, end, index) => sum + ends.slice(0, index).filter((earlier) => earlier > end).length, 0);
 }
 
-/** Gives each cell its x, and returns the width. A cell follows its neighbours, and a box those that are not mere lines. */
+/** Gives each cell its x, and returns the width. A cell follows its neighbours; loops and jumps give way, to keep the main path straight. */
 function spread(layers) {
   const all = layers.flat();
   for (const cell of all) cell.x = 0;
@@ -103,11 +104,9 @@ function spread(layers) {
     for (const layer of inTurn) {
       const wishes = layer.map((cell) => {
         const near = [...cell[side]];
-        const isLong = (other) => !other.width && [...other[side]].every(({ width }) => !width);
-        const [long, short] = [near.filter(isLong), near.filter((other) => !isLong(other))];
-        const isLine = !cell.width && long.length > 0;
-        const followed = isLine || !short.length ? long : short;
-        return { x: followed.length ? mean(followed.map(({ x }) => x)) : cell.x, weight: isLine ? 0.02 : 1 };
+        const alike = near.filter(({ isMain }) => isMain === cell.isMain);
+        const followed = alike.length ? alike : near;
+        return { x: followed.length ? mean(followed.map(({ x }) => x)) : cell.x, weight: cell.isMain ? 1 : 0.001 };
       });
       pack(layer, wishes);
     }
@@ -137,7 +136,7 @@ function pack(layer, wishes) {
 
 /** A line across several layers gets one x, where there is an x that is free in all of them. */
 function straighten(layers) {
-  const isLine = ({ width }) => !width;
+  const isLine = ({ width, isMain }) => !width && !isMain;
   for (const top of layers.flat().filter((cell) => isLine(cell) && ![...cell.above].some(isLine))) {
     const line = [top];
     for (const cell of line) line.push(...[...cell.below].filter(isLine));
@@ -169,8 +168,9 @@ function stack(layers) {
 /** Where the arrow to or from `other` meets a box. Arrows keep their order along its side. */
 function port(box, other) {
   const sharing = [...(other.layer > box.layer ? box.below : box.above)].sort((a, b) => a.x - b.x);
-  const gap = Math.min(PORT_GAP, (box.width * 0.7) / sharing.length);
-  return box.x + (sharing.indexOf(other) - (sharing.length - 1) / 2) * gap;
+  const middle = mean(sharing.flatMap(({ isMain }, index) => (isMain || !sharing.some((cell) => cell.isMain) ? [index] : [])));
+  const gap = Math.min(PORT_GAP, (box.width * 0.33) / Math.max(middle, sharing.length - 1 - middle));
+  return box.x + (sharing.indexOf(other) - middle) * gap;
 }
 
 /** The arrow's `path` and the `tip` that ends it, as SVG paths. */
@@ -185,7 +185,7 @@ function line(chain) {
     return { path: `M${x - 7} ${y}${bend(x - 7, y, next.x - 7, down)}a7 7 0 0 0 14 0${bend(next.x + 7, down, x + 7, up)}`, tip: tip(x + 7, y, -1) };
   }
   let path = `M${x} ${y}V${(y = from.y + (way * from.depth) / 2)}`;
-  for (const cell of chain.slice(1, -1)) {
+  for (const cell of chain.slice(1, -1).filter(({ depth }) => depth || chain.length > 3)) {
     path += `${bend(x, y, cell.x, cell.y - (way * cell.depth) / 2)}v${way * cell.depth}`;
     [x, y] = [cell.x, cell.y + (way * cell.depth) / 2];
   }

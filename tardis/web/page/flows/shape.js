@@ -60,8 +60,9 @@ function waysOut(id, step) {
   if (step.kind === "fork") return each(step.branches, { by: cause("entered", id) });
   if (step.kind === "join") return each(step.next ?? "end", { by: cause("entered", id) });
   if (step.kind === "wait") {
+    // With signals and no `on_timeout`, a timeout fails the run, which is no edge.
     const late = { label: `after ${duration(step.timeout)}`, kind: "timeout", by: cause("timeout", id) };
-    return [...named(step.signals, "signal"), ...("timeout" in step ? each(step.on_timeout ?? "end", late) : [])];
+    return [...named(step.signals, "signal"), ...each(step.on_timeout ?? (step.signals ? null : "end"), late)];
   }
   const endsHere = !step.outcomes && step.run !== "fail@1";
   return [

@@ -22,7 +22,7 @@ export function topology(status, app, flow, { revision, retired }) {
     const inputs = (step) => Object.values(document.steps).filter(({ next, outcomes }) => [next, Object.values(outcomes ?? {})].flat(2).includes(step)).length + (step === document.start);
     const ofNode = ({ id }) => {
       const { dead = 0, backing_off: failing = 0, pending = 0 } = clients.get(idOf(id)) ?? {};
-      const trouble = dead ? { tone: "bad", mark: `${short(dead)} dead` } : failing && { tone: "warn", mark: `${short(failing)} failing` };
+      const trouble = dead ? { tone: "bad", word: `${short(dead)} dead` } : failing && { tone: "warn", word: `${short(failing)} failing` };
       return { href: clientLink(idOf(id)), says: `${some(pending, "pending event")}, ${some(dead, "dead letter")}`, ...trouble };
     };
     const ofEdge = ({ from, to }) => {
@@ -31,7 +31,7 @@ export function topology(status, app, flow, { revision, retired }) {
       const backlog = `${short(pending)} ${pending && inputs(to) > 1 ? "shared" : "pending"}`;
       return { gauge: `${rate === null ? "–" : short(rate)}/s · ${backlog}`, tone: rate ? "info" : pending && "warn" };
     };
-    const note = "Edges into one component have one backlog, which is then called shared.";
+    const note = "Events a second, and those that the component has yet to finish. Where edges meet, that backlog is shared.";
     return h(
       "div.flow",
       card("Rate and backlog", {}, graph(revision, document, { ofNode, ofEdge, gauge: "999.9K/s · 999K pending" }), h("footer.pager", note)),
