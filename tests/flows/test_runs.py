@@ -360,3 +360,17 @@ async def test_a_step_may_close_its_own_app(app):
     await app.run()
     async with app:
         assert (await app.result("f", "k", timeout=PATIENCE)).status == "done"
+
+
+async def test_a_map_with_more_results_than_one_commit_deletes_finishes_and_clears_them(app, time, outsider):
+    @app.step("double@1")
+    async def double(ctx):
+        return 2 * ctx.item
+
+    app.add(Flow("f", start="a").map("a", over="items", run="double@1", window=64, into="items"))
+    async with app:
+        await app.start("f", {"items": list(range(2100))}, key="k")
+        await time.wait_until_handled(timeout=3 * PATIENCE)
+        assert (await app.get("f", "k")).props == {"items": list(range(0, 4200, 2))}
+    state = await outsider.get_state("f:k", of="flows.shop.runs", fields="all")
+    assert (list(state.fields), state.expires_at is None) == (["props"], False)
