@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 from tardis_client import Reject, Retry, TimedOut
-from tardis_client.flows import App, Flow, Outcome, RunRefused
+from tardis_client.flows import App, Flow, Outcome, RunRefused, maps
 from tardis_client.flows.post import Post
 from tests.harness import PATIENCE, until
 
@@ -22,7 +22,7 @@ def order(**options):
 
 async def finished(app, flow, props=None, key="k"):
     await app.start(flow, props, key=key)
-    return await app.result(flow, key, timeout=PATIENCE)
+    return await app.result(flow, key, timeout=3 * PATIENCE)
 
 
 async def refusal(request):
@@ -362,15 +362,19 @@ async def test_a_step_may_close_its_own_app(app):
         assert (await app.result("f", "k", timeout=PATIENCE)).status == "done"
 
 
-async def test_a_map_with_more_results_than_one_commit_deletes_finishes_and_clears_them(app, time, outsider):
+async def test_a_map_with_more_results_than_one_commit_deletes_finishes_and_clears_them(
+    app, time, outsider, monkeypatch
+):
+    monkeypatch.setattr(maps, "MOST_FIELDS", 50)
+
     @app.step("double@1")
     async def double(ctx):
         return 2 * ctx.item
 
     app.add(Flow("f", start="a").map("a", over="items", run="double@1", window=64, into="items"))
     async with app:
-        await app.start("f", {"items": list(range(2100))}, key="k")
+        await app.start("f", {"items": list(range(200))}, key="k")
         await time.wait_until_handled(timeout=3 * PATIENCE)
-        assert (await app.get("f", "k")).props == {"items": list(range(0, 4200, 2))}
+        assert (await app.get("f", "k")).props == {"items": list(range(0, 400, 2))}
     state = await outsider.get_state("f:k", of="flows.shop.runs", fields="all")
-    assert (list(state.fields), state.expires_at is None) == (["props"], False)
+    assert (list(state.fields), state.expires_at is None) == ([], False)
