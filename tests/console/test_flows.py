@@ -10,7 +10,7 @@ import pytest
 from playwright.async_api import expect
 
 from tardis_client import Reject
-from tardis_client.flows import App, Flow
+from tardis_client.flows import App, Flow, Outcome
 from tests.console.scenes import button, part
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -127,6 +127,26 @@ async def test_a_run_of_an_old_revision_is_cancelled_parks_on_its_undo_and_is_re
         await button(page.get_by_role("dialog"), "Retry").click()
         await says(page, "charge", "undone")
         await expect(page.locator(".notice")).to_have_text("Cancelled. ordered twice")
+
+
+async def test_a_run_with_a_loop_and_a_transaction_that_can_only_fail_shows_its_path(router, open_page):
+    async def count(ctx):
+        turn = ctx.props.get("turn", 0) + 1
+        return Outcome("again", {"turn": turn}) if turn < 60 else {"large": "x" * 20_000}
+
+    flow = Flow("trip", start="count").step("count", run="charge@1", outcomes={"again": "count"}, next="booking")
+    flow.transaction("booking", start="book", next="go", on_failure="stay")
+    flow.step("book", run="pass@1", undo="refund@1", next="pay").step("pay", run="fail@1")
+    flow.step("go", run="pass@1").step("stay", run="pass@1")
+    async with shop(router, flow, count) as app:
+        await app.result("trip", await app.start("trip", key="k"))
+    page = await open_page(f"{router.url}/#/flows/shop/trip/k")
+    for step, text in {"book": "undone", "pay": "failed", "go": "not reached", "stay": "passed"}.items():
+        await says(page, step, text)
+    await expect(box(page, "count").locator(".mark")).to_contain_text("60")
+    await expect(page.locator("pre")).to_contain_text("x" * 20_000)
+    await page.get_by_role("button", name="Show earlier").click()
+    await expect(page.locator(".timeline li").first).to_contain_text("Started")
 
 
 async def test_a_topology_shows_the_rate_and_backlog_of_each_edge(router, open_page):

@@ -35,6 +35,8 @@ export function shapeOf({ start, on, steps }) {
       from = `(end of ${id})`;
       connect(id, step.start, { by: cause("entered", id) });
       visit(step.start, from);
+      // If no inner path ends, failing is the only way out, and the rest of the graph must still hang on something.
+      if (![...edges.values()].some(({ to }) => to === from)) connect(id, from, { label: "if a step fails", kind: "failure", by: cause("error", id) });
       nodes.set(from, { id: from, kind: "closing", title: `end of ${id}`, of: id });
     }
     for (const way of waysOut(id, step)) {
