@@ -15,6 +15,9 @@ Request = tuple[Frame, OnReply]
 PROBE_AFTER = 2.0
 """With requests unanswered and nothing heard for this long, ask whether the router is still there."""
 LONGEST_PATIENCE = 10.0
+WATCHFUL_HEARTBEAT = 1.0
+DOUBT_AFTER = 1.25
+"""A client that has somewhere else to go pings more often, and looks there after this much silence."""
 _WINDOW = MAX_UNANSWERED_FRAMES // 2
 
 
@@ -58,12 +61,15 @@ class Channel:
         parties: Sequence[Party],
         on_push: OnReply,
         work: asyncio.Event,
+        on_answering: Callable[[bool], None] | None = None,
     ) -> None:
+        """With `on_answering` it is watchful: that hears when the router falls silent, and when it speaks again."""
         self._socket = socket
         self._parties = parties
         self._on_push = on_push
         self._work = work
-        self._heartbeat: float = welcome["heartbeat"]
+        self._on_answering = on_answering
+        self._heartbeat: float = min(welcome["heartbeat"], WATCHFUL_HEARTBEAT) if on_answering else welcome["heartbeat"]
         self._patience: float = min(LONGEST_PATIENCE, welcome["node_timeout"])
         self._awaited: dict[int, OnReply] = {}
         self._ref = 0
@@ -113,9 +119,10 @@ class Channel:
 
     async def _watch(self) -> NoReturn:
         """Silence is counted in this task's own steps, so a handler that blocks the loop is not taken for it."""
-        step = min(0.5, self._heartbeat / 2)
+        step = min(0.25 if self._on_answering else 0.5, self._heartbeat / 2)
+        probe_after = min(DOUBT_AFTER / 3 if self._on_answering else PROBE_AFTER, self._patience / 2)
         quiet = silent = 0.0
-        probed = False
+        probed = doubted = False
         while True:
             await asyncio.sleep(step)
             quiet = step if self._sent else quiet + step
@@ -124,7 +131,10 @@ class Channel:
             self._heard = self._sent = False
             if silent > self._patience:
                 raise Lost(f"the router did not answer for {self._patience:g} s")
-            probe = not probed and silent >= min(PROBE_AFTER, self._patience / 2)
+            if self._on_answering and doubted != (silent >= DOUBT_AFTER):
+                doubted = not doubted
+                self._on_answering(not doubted)
+            probe = not probed and silent >= probe_after
             if probe or quiet + step > self._heartbeat:
                 probed |= probe
                 quiet, self._ping_due = 0.0, True

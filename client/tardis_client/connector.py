@@ -4,15 +4,16 @@ import asyncio
 import logging
 import os
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from contextlib import suppress
 from socket import SHUT_RDWR
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import aiohttp
 import orjson
+from yarl import URL
 
-from tardis_client.channel import Channel, Lost, OnReply, Party, receive
+from tardis_client.channel import DOUBT_AFTER, Channel, Lost, OnReply, Party, receive
 from tardis_client.endpoint import Endpoint
 from tardis_client.errors import CannotConnect
 from tardis_client.protocol import Frame
@@ -30,7 +31,12 @@ _BUSY = (408, 429)
 
 
 class Connector:
-    """It gives up only where the fault is in the URL, the token or the certificate."""
+    """Keeps one connection to one router, at whichever of its addresses leads.
+
+    Each address is dialled on its own for as long as no connection answers, so one that hangs holds up no other.
+    A silent connection is kept meanwhile: its router may only be slow.
+    It gives up only where the fault is in the URL, the token or the certificate.
+    """
 
     def __init__(
         self,
@@ -41,8 +47,6 @@ class Connector:
         work: asyncio.Event,
     ) -> None:
         self.connected = False
-        self.trouble = "still connecting"
-        """Why there is no connection now."""
         self.ending = False
         """Set once the client has said goodbye: the end of this connection is then no news."""
         self._endpoint = endpoint
@@ -50,49 +54,99 @@ class Connector:
         self._parties = parties
         self._on_push = on_push
         self._work = work
+        self._addresses = 1
+        self._wanted = asyncio.Event()
+        self._talking = asyncio.Lock()
+        self._talk: tuple[URL, asyncio.Timeout] | None = None
+        self._troubles: dict[int, str] = {}
         self._was_welcomed = False
         self._warned_at: float | None = None
 
-    async def run(self) -> None:
-        loop, wait = asyncio.get_running_loop(), FIRST_WAIT
-        async with aiohttp.ClientSession(middlewares=[_explain_refusal]) as http:
-            while not self.ending:
-                endpoint, began = self._endpoint(), loop.time()
-                try:
-                    await self._converse(http, endpoint)
-                except (Lost, aiohttp.ClientError, OSError) as error:
-                    self._judge(error, endpoint)
-                wait = FIRST_WAIT if loop.time() - began > LONGEST_WAIT else min(LONGEST_WAIT, wait * 2)
-                await asyncio.sleep(wait * random.uniform(0.5, 1))
+    @property
+    def trouble(self) -> str:
+        """Why there is no connection now."""
+        return "; ".join(self._troubles.values()) or "still connecting"
 
-    async def _converse(self, http: aiohttp.ClientSession, endpoint: Endpoint) -> NoReturn:
-        socket = None
+    async def run(self) -> None:
+        self._addresses = len(self._endpoint().urls)
+        self._wanted.set()
+        async with aiohttp.ClientSession(middlewares=[_explain_refusal]) as http:
+            await together(self._keep_dialling(http, number) for number in range(self._addresses))
+
+    async def _keep_dialling(self, http: aiohttp.ClientSession, number: int) -> None:
+        loop, wait = asyncio.get_running_loop(), FIRST_WAIT
+        while await self._wanted.wait() and not self.ending:
+            endpoint, began = self._endpoint(), loop.time()
+            url = endpoint.urls[number % len(endpoint.urls)]
+            try:
+                await self._dial(http, endpoint, url)
+            except (Lost, aiohttp.ClientError, OSError) as error:
+                self._judge(error, url, number)
+            wait = FIRST_WAIT if loop.time() - began > LONGEST_WAIT else min(LONGEST_WAIT, wait * 2)
+            await asyncio.sleep(wait * random.uniform(0.5, 1))
+
+    async def _dial(self, http: aiohttp.ClientSession, endpoint: Endpoint, url: URL) -> None:
+        """A standby refuses the handshake and a frozen router never ends it, so whoever accepts it leads."""
+        async with asyncio.timeout(CONNECT_WITHIN):
+            socket = await http.ws_connect(
+                url / "v1/ws",
+                headers=endpoint.headers,
+                ssl=endpoint.tls,
+                max_msg_size=0,  # The router limits what it accepts; whatever it accepted must arrive.
+                timeout=aiohttp.ClientWSTimeout(ws_close=0.2),
+            )
         try:
-            async with asyncio.timeout(CONNECT_WITHIN):
-                socket = await http.ws_connect(
-                    endpoint.url / "v1/ws",
-                    headers=endpoint.headers,
-                    ssl=endpoint.tls,
-                    max_msg_size=0,  # The router limits what it accepts; whatever it accepted must arrive.
-                    timeout=aiohttp.ClientWSTimeout(ws_close=0.2),
+            if self._wanted.is_set():
+                await self._take_turn(socket, url)
+            elif self._talk and self._talk[0] != url:
+                log.warning(
+                    "%s and %s both lead, and only the first is used. Commas join a router to its standbys; "
+                    "put spaces between different routers",
+                    self._talk[0],
+                    url,
                 )
+        finally:
+            await _hang_up(socket)
+
+    async def _take_turn(self, socket: aiohttp.ClientWebSocketResponse[bool], url: URL) -> NoReturn:
+        self._wanted.clear()
+        if self._talk and not self._talk[1].expired():
+            self._talk[1].reschedule(0)
+        async with self._talking, asyncio.timeout(CONNECT_WITHIN) as limit:
+            self._wanted.clear()
+            self._talk = url, limit
+            doubt = asyncio.get_running_loop().call_later(DOUBT_AFTER, self._wanted.set)
+            try:
                 await socket.send_bytes(orjson.dumps(self._hello()))
                 welcome = await receive(socket)
-            log.log(logging.DEBUG if self._warned_at is None else logging.INFO, "connected to %s", endpoint.url)
-            self.connected, self._was_welcomed, self._warned_at = True, True, None
-            for party in self._parties:
-                party.connected(welcome)
-            await Channel(socket, welcome, self._parties, self._on_push, self._work).run()
-        finally:
-            self.connected = False
-            for party in self._parties:
-                party.disconnected()
-            if socket is not None:
-                await _hang_up(socket)
+                doubt.cancel()
+                limit.reschedule(None)
+                await self._converse(socket, url, welcome)
+            finally:
+                doubt.cancel()
+                self._talk, self.connected = None, False
+                self._wanted.set()
+                for party in self._parties:
+                    party.disconnected()
 
-    def _judge(self, error: Exception, endpoint: Endpoint) -> None:
+    async def _converse(self, socket: aiohttp.ClientWebSocketResponse[bool], url: URL, welcome: Frame) -> NoReturn:
+        log.log(logging.DEBUG if self._warned_at is None else logging.INFO, "connected to %s", url)
+        self.connected, self._was_welcomed, self._warned_at = True, True, None
+        self._troubles.clear()
+        for party in self._parties:
+            party.connected(welcome)
+        self._on_answering(True)
+        on_answering = self._on_answering if self._addresses > 1 else None
+        await Channel(socket, welcome, self._parties, self._on_push, self._work, on_answering).run()
+
+    def _on_answering(self, answering: bool) -> None:
+        if answering:
+            self._wanted.clear()
+        else:
+            self._wanted.set()
+
+    def _judge(self, error: Exception, url: URL, number: int) -> None:
         """Raise if trying again cannot help; otherwise log it, but not at every try."""
-        url = endpoint.url
         if isinstance(error, Lost) and error.error and error.error["code"] in _HOPELESS:
             raise CannotConnect(f"the router at {url} refused: {error}", error.error["code"]) from None
         # Once the URL has worked, a wrong answer is more likely a proxy that is being set up anew.
@@ -101,11 +155,25 @@ class Connector:
                 raise CannotConnect(f"cannot make a TLS connection to {url}: {error.__cause__}", "bad_url") from None
             if isinstance(error, aiohttp.ClientResponseError) and error.status < 500 and error.status not in _BUSY:
                 raise CannotConnect(f"{url} is not a Tardis router: it answered {error.status}", "bad_url") from None
-        self.trouble = f"no connection to the router at {url}: {describe(error)}"
+        if self.connected or self.ending:
+            return
+        self._troubles[number] = f"no connection to the router at {url}: {describe(error)}"
+        if not self._was_welcomed and len(self._troubles) < self._addresses:
+            return  # A standby's refusal is no news while the leader may yet answer.
         now = asyncio.get_running_loop().time()
-        if not self.ending and (self._warned_at is None or now - self._warned_at > REMIND_EVERY):
+        if self._warned_at is None or now - self._warned_at > REMIND_EVERY:
             self._warned_at = now
             log.warning("%s; trying again", self.trouble)
+
+
+async def together(jobs: Iterable[Coroutine[Any, Any, None]]) -> None:
+    """The first failure ends them all, and is raised as it is."""
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            for job in jobs:
+                tasks.create_task(job)
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
 
 
 def describe(error: Exception) -> str:

@@ -7,14 +7,19 @@ from dataclasses import dataclass, field
 from yarl import URL
 
 from tardis_client.errors import CannotConnect
-from tardis_client.protocol import DEFAULT_URL
+from tardis_client.protocol import DEFAULT_URL, MAX_ADDRESSES
 
 
 @dataclass(frozen=True)
 class Endpoint:
-    url: URL
+    """One router. Of its addresses, one is the leader's and the others are its standbys'."""
+
+    urls: tuple[URL, ...]
     headers: dict[str, str] = field(repr=False)
     tls: ssl.SSLContext | bool
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self.urls))
 
     @classmethod
     def resolve(cls, url: str | None, token: str | None, ca_file: str | os.PathLike[str] | None) -> "Endpoint":
@@ -28,12 +33,22 @@ class Endpoint:
         except OSError as error:
             raise CannotConnect(f"cannot use the CA file {ca_file}: {error.strerror}", "bad_url") from None
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        return cls(_parse(url or os.environ.get("TARDIS_URL") or DEFAULT_URL), headers, tls)
+        return cls(_addresses(url or os.environ.get("TARDIS_URL") or DEFAULT_URL), headers, tls)
+
+
+def _addresses(text: str) -> tuple[URL, ...]:
+    """A standby that names no scheme has that of the first address."""
+    first, *standbys = map(str.strip, text.split(","))
+    leader = _parse(first)
+    if len(standbys) >= MAX_ADDRESSES:
+        raise CannotConnect(f"a router has {len(standbys) + 1} addresses; the limit is {MAX_ADDRESSES}", "bad_url")
+    others = [_parse(other if "://" in other else f"{leader.scheme}://{other}") for other in standbys if other]
+    return tuple(dict.fromkeys([leader, *others]))
 
 
 def _parse(text: str) -> URL:
     try:
-        url = URL(text.strip())
+        url = URL(text)
         if url.user or url.password or url.query_string:
             raise CannotConnect("the router's URL cannot hold a login or a query; use TARDIS_TOKEN", "bad_url")
         if url.scheme in ("http", "https") and url.host and url.port:

@@ -24,6 +24,8 @@ MAX_TIMEOUT = 600
 """The longest that the library goes on resending, and so how long the router keeps its receipts."""
 MAX_UNANSWERED_EVENTS = 20_000
 MAX_UNANSWERED_FRAMES = 256
+MAX_ADDRESSES = 8
+"""Of one router, with its standbys."""
 
 _NOT_IN_NAMES = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _EVENT_FIELDS = frozenset({"type", "payload", "id", "n", "key", "headers", "delay", "at"})

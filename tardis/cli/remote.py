@@ -1,13 +1,14 @@
 """HTTP calls to a running router. Whatever goes wrong is a `TardisError` with a message of one line."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 import aiohttp
 import orjson
+from yarl import URL
 
 from tardis_client import CannotConnect, Refused, TardisError
 from tardis_client.connector import describe
@@ -17,22 +18,24 @@ REACH_WITHIN = 4.0
 ANSWER_WITHIN = 35.0
 """Longer than the router waits for its disk, so that its own account of a slow write arrives first."""
 RECONNECT_EVERY = 0.5
+LEAD_WITHIN = 10.0
+"""Long enough for a standby to take over."""
 
 Query = Sequence[tuple[str, str]]
+Result = TypeVar("Result")
 
 
 class Remote:
     """A path is given as its segments, and each is quoted: no name can reach another path."""
 
     def __init__(self, http: aiohttp.ClientSession, endpoint: Endpoint) -> None:
-        self.url = endpoint.url
+        self.url = str(endpoint)
         self._http = http
-        self._tls = endpoint.tls
+        self._endpoint = endpoint
 
     async def reach(self, within: float = REACH_WITHIN) -> None:
         """Fail soon unless a router answers. The library would go on trying, and a real call may wait long."""
-        if await self._call("GET", ["livez"], min(within, REACH_WITHIN)) != {"alive": True}:
-            raise self._not_a_router(200)
+        await _first([self._reach(url, min(within, REACH_WITHIN)) for url in self._endpoint.urls])
 
     async def get(self, *path: str, query: Query | None = None) -> Any:
         return await self._call("GET", ["v1", *path], ANSWER_WITHIN, query=query)
@@ -66,10 +69,46 @@ class Remote:
                 yield None
             await asyncio.sleep(RECONNECT_EVERY)
 
+    async def _reach(self, url: URL, within: float) -> None:
+        if await self._call("GET", ["livez"], within, at=url) != {"alive": True}:
+            raise self._not_a_router(200)
+
+    async def _leader(self) -> URL:
+        """Asked before each call, since a call to a former leader that is frozen would hang."""
+        if len(self._endpoint.urls) == 1:
+            return self._endpoint.urls[0]
+        troubles: dict[URL, str] = {}
+
+        async def leads(url: URL) -> URL:
+            while True:
+                try:
+                    await self._call("GET", ["healthz"], REACH_WITHIN, at=url)
+                    return url
+                except Refused as refusal:
+                    if refusal.code != "unavailable":
+                        raise
+                    troubles[url] = f"{url} says that {refusal}"
+                except CannotConnect as error:
+                    if error.code != "unreachable":
+                        raise
+                await asyncio.sleep(RECONNECT_EVERY)
+
+        try:
+            return await asyncio.wait_for(_first(list(map(leads, self._endpoint.urls))), LEAD_WITHIN)
+        except TimeoutError:
+            why = "; ".join(troubles.get(url, f"{url} does not answer") for url in self._endpoint.urls)
+            raise CannotConnect(f"no router leads at {self.url}: {why}", "unreachable") from None
+
     async def _call(
-        self, method: str, path: list[str], within: float, query: Query | None = None, body: object = None
+        self,
+        method: str,
+        path: list[str],
+        within: float,
+        query: Query | None = None,
+        body: object = None,
+        at: URL | None = None,
     ) -> Any:
-        async with self._open(method, path, aiohttp.ClientTimeout(total=within), query, body) as response:
+        async with self._open(method, path, aiohttp.ClientTimeout(total=within), query, body, at=at) as response:
             content = await response.read()
         try:
             return orjson.loads(content)
@@ -85,15 +124,16 @@ class Remote:
         query: Query | None,
         body: object,
         accept: str = "application/json",
+        at: URL | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         try:
             async with self._http.request(
                 method,
-                self.url.joinpath(*map(_quoted, path), encoded=True),
+                (at or await self._leader()).joinpath(*map(_quoted, path), encoded=True),
                 params=query,
                 data=None if body is None else orjson.dumps(body),
                 headers={"Accept": accept},
-                ssl=self._tls,
+                ssl=self._endpoint.tls,
                 allow_redirects=False,
                 timeout=limits,
             ) as response:
@@ -123,6 +163,20 @@ class Remote:
     def _not_a_router(self, status: int) -> CannotConnect:
         message = f"{self.url} is not a Tardis router (it answered {status}); check --url or TARDIS_URL"
         return CannotConnect(message, "bad_url")
+
+
+async def _first(tries: Sequence[Coroutine[Any, Any, Result]]) -> Result:
+    """The first to succeed, or else the first one's failure."""
+    tasks = list(map(asyncio.create_task, tries))
+    try:
+        for done in asyncio.as_completed(tasks):
+            with suppress(TardisError):
+                return await done
+        return tasks[0].result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 def _quoted(segment: str) -> str:
