@@ -55,8 +55,6 @@ class Leadership:
     async def win(self, waiting: Callable[[], None]) -> None:
         """Returns once this router holds the lease. `waiting` is called after each try that failed."""
         lease, said = self._lease, None
-        if lease.epoch:
-            await asyncio.sleep(lease.seconds / RENEWALS)  # What ended the last turn may end the next as fast.
         while True:
             try:
                 if await self._ask(lease.claim):
@@ -84,10 +82,14 @@ class Leadership:
             if others := faults.split(JournalLost)[1]:
                 raise _first(others) from None
             log.warning("stepping down: %s", cast(JournalLost, _first(faults)).cause)
-            self._standing_by = "it has just stepped down"
+            self._standing_by = "it has stepped down"
         finally:
             store.term.end("the router no longer leads")
             self._synced = store.reached[0] or self._synced
+
+    async def rest(self) -> None:
+        """Between two turns, since what ended one may end the next as fast."""
+        await asyncio.sleep(self._lease.seconds / RENEWALS)
 
     async def resign(self, within: float) -> bool:
         """Let a standby take over now. Returns whether the thread has finished."""

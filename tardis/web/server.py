@@ -13,7 +13,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import uvicorn
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from tardis.config import Settings
 from tardis.errors import CannotStart, Refusal
@@ -88,7 +88,7 @@ class Server:
         self.url = f"{'https' if self._tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
         self._stop = asyncio.Event()
         self._ready: Callable[[], None] | None = None
-        self._app: ASGIApp
+        self._turn: Turn
         self._connections: Connections | None = None
 
     def stop(self) -> None:
@@ -131,6 +131,9 @@ class Server:
         store = self._leadership.new_store() if self._leadership else open_store(self._settings)
         return Router(self._settings, store, self._clock)
 
+    def _new_turn(self, leadership: "Leadership") -> Turn:
+        return Turn(create_app(self.router, self.access), self.access, leadership.refusal)
+
     def _announce(self) -> None:
         ready, self._ready = self._ready, None
         if ready:
@@ -145,21 +148,26 @@ class Server:
         await self.router.run()
 
     async def _take_turns(self, leadership: "Leadership") -> None:
+        self._turn = self._new_turn(leadership)
         while not self._stop.is_set():
-            turn = self._app = Turn(create_app(self.router, self.access), self.access, leadership.refusal)
-            await leadership.win(self._announce)
-            await leadership.lead(self._route)
-            turn.end()
-            self.router.begin_stop()
-            former, self.router = self.router, self._new_router()
-            await _let_go(former, None)
-            del former
+            await self._take_turn(leadership)
+            await leadership.rest()
             if self._owns_process:
                 gc.unfreeze()  # Or each former ledger would stay in memory.
-                asyncio.get_running_loop().call_later(REQUESTS_FINISH_WITHIN, gc.collect)
+                gc.collect()
+
+    async def _take_turn(self, leadership: "Leadership") -> None:
+        router, turn = self.router, self._turn
+        await leadership.win(self._announce)
+        await leadership.lead(self._route)
+        turn.end()
+        router.begin_stop()
+        self.router = self._new_router()
+        self._turn = self._new_turn(leadership)
+        await _let_go(router, None)
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._app(scope, receive, send)
+        await self._turn(scope, receive, send)
 
     async def _wind_down(self, web: _Uvicorn, serving: asyncio.Task[None], routing: asyncio.Task[None]) -> None:
         self.router.begin_stop()

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import aiohttp
@@ -12,7 +13,7 @@ from tardis.store.postgres.address import Address
 from tardis.store.postgres.lease import Lease
 from tardis.store.postgres.store import PostgresStore
 from tests.failover.rig import Publishers, connect, lasting, leader_of, leads, waits_for
-from tests.harness import wait_for
+from tests.harness import settled, started, until, wait_for
 
 
 async def test_a_standby_is_alive_refuses_all_work_and_takes_over_when_the_leader_stops(join, database, name):
@@ -52,7 +53,7 @@ def test_a_frozen_leader_wakes_as_a_standby_and_can_lead_again(join):
         publishers.go_on()
         first, second = (first, second) if leader_of(first, second) is first else (second, first)
         pull = threads.submit(first.request, "/v1/clients/idle/pull", {"types": ["none"], "wait": 25})
-        wait_for(lambda: first.counts("idle").get("nodes"))
+        wait_for(lambda: first.request("/v1/clients/idle")[1].get("nodes") or pull.done())
         first.process.send(signal.SIGSTOP)
         leader_of(second)
         resend = threads.submit(first.request, "/v1/events", {"type": "t", "payload": "x" * 200, "id": "0-0"})
@@ -68,9 +69,9 @@ def test_a_frozen_leader_wakes_as_a_standby_and_can_lead_again(join):
 
 
 def test_a_leader_frozen_in_the_middle_of_a_transaction_does_not_hold_up_the_takeover(join, database, name):
-    first = join(storage_history_size="128KiB")
+    first = join(storage_history_size="128KiB", storage_lease=3)
+    second = join(storage_lease="10m")
     first.publish("t", "x" * 20_000)  # That fills a segment, so the next batch makes a table.
-    second = join()
     with connect(database, name) as own, ThreadPoolExecutor() as threads:
         [(end,)] = own.execute("select max(position + length(data)) from journal_0000000000000000")
         own.execute(f"create table journal_{end:016d} ()")
@@ -142,3 +143,31 @@ def test_ids_order_delays_dead_letters_and_traces_carry_over(join):
     assert [event["payload"] for event in steps] == ["0", "1", "2"]
     second.ack("billing", steps[-1:])
     assert [second.counts("billing")[count] for count in ("pending", "delayed", "dead")] == [1, 1, 1]
+
+
+async def test_a_library_node_rides_out_a_step_down_and_the_former_router_is_freed(join, database, name, clients):
+    program = """if True:
+        import tardis.cli.main, tardis.router
+        tardis.router.Router.__del__ = lambda _: print("freed", flush=True)
+        tardis.cli.main.main()
+    """
+    router = await asyncio.to_thread(
+        join, command=[sys.executable, "-c", program], storage_lease=5, delivery_reconnect_grace=60
+    )
+    node, runs, finish = clients(router, "billing"), [], asyncio.Event()
+
+    @node.on("charge")
+    async def charge(event):
+        runs.append(event.payload)
+        await finish.wait()
+
+    await started(node)
+    await node.publish("charge", "before")
+    await until(lambda: runs)
+    database.sql(f"select pg_terminate_backend(pid) from pg_stat_activity where application_name ~ '^tardis {name} '")
+    await node.publish("charge", "after", timeout=60)
+    finish.set()
+    assert "in epoch 2" in router.log
+    assert (await settled(router, "billing"))["acked"] == 2
+    assert runs == ["before", "after"]
+    assert "freed" in router.process.stdout
