@@ -89,6 +89,9 @@ def _targets(rows: dict[str, dict[str, Any]]) -> Iterator[str]:
     if (ours := rows.get("tardis-journal")) and (theirs := rows.get("redis-pipelined")):
         ratio = ours["events_per_second"] / theirs["events_per_second"]
         yield line(f"{ours['label']}, to pipelined Redis", ratio, "more than 1.0", ratio > 1)
+    if (ours := rows.get("postgres")) and (files := rows.get("tardis-journal")):
+        ratio = ours["events_per_second"] / files["events_per_second"]
+        yield line(f"{ours['label']}, to the journal in files alone", ratio, "0.5 or more", ratio >= 0.5)
     if (ours := rows.get("tardis")) and (theirs := rows.get("redis")):
         for share in ("p50", "p99"):
             ratio = ours[f"latency_{share}_ms"] / theirs[f"latency_{share}_ms"]

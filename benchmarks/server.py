@@ -39,22 +39,25 @@ class Server:
         self.folder = folder
         self.port = free_port()
         self.log = folder / "server.log"
-        self._started: list[subprocess.Popen[bytes]] = []
+        self._started: dict[subprocess.Popen[bytes], int] = {}
 
-    def launch(self, *command: object, **variables: object) -> None:
+    def launch(
+        self, *command: object, user: str | None = None, ends_on: int = signal.SIGKILL, **variables: object
+    ) -> None:
+        """`ends_on` is for a program whose children leave its group, so that only it can end them."""
         env = os.environ | {name: str(value) for name, value in variables.items()}
         with self.log.open("ab") as log:
-            self._started.append(
-                subprocess.Popen(
-                    list(map(str, command)),
-                    cwd=self.folder,
-                    env=env,
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    start_new_session=True,
-                )
+            process = subprocess.Popen(
+                list(map(str, command)),
+                cwd=self.folder,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                user=user,
             )
+        self._started[process] = ends_on
 
     async def until(self, ready: Callable[[], Awaitable[object]]) -> None:
         """Wait for a true answer."""
@@ -73,9 +76,9 @@ class Server:
 
     def kill(self) -> None:
         while self._started:
-            process = self._started.pop()
+            process, number = self._started.popitem()
             with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+                os.killpg(process.pid, number)
             process.wait()
 
     def cpu(self) -> float:
