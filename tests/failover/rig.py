@@ -1,15 +1,14 @@
 """Routers that share a journal in PostgreSQL, and a steady publisher that follows whichever leads."""
 
-import http.client
 import itertools
-import json
 import threading
-import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 
-from tests.harness import wait_for
+from tardis_client import SyncClient
+from tests.harness import PATIENCE, wait_for
 
 LEASE = 1.5
 
@@ -38,14 +37,14 @@ def waits_for(cluster, event):
     return cluster.sql(query).split()
 
 
-def stored_ids(router):
-    """The ids of all events in the journal, as often as they are there. It takes them as a new subscriber."""
+def stored_payloads(router):
+    """The payloads of all events in the journal, as often as they are there. It takes them as a new subscriber."""
     seen, body = {}, {"types": ["*"], "since": "earliest", "max": 1000}
 
     def done():
         caught_up = router.request("/v1/clients/audit")[1].get("catching_up") is False
         events = lasting(router, "/v1/clients/audit/pull", body)["events"]
-        seen.update({event["seq"]: event["id"] for event in events})
+        seen.update({event["seq"]: event["payload"] for event in events})
         if events:
             lasting(router, "/v1/clients/audit/ack", {"leases": [event["lease"] for event in events]})
         return caught_up and not events and lasting(router, "/v1/clients/audit")["pending"] == 0
@@ -55,24 +54,27 @@ def stored_ids(router):
 
 
 class Publishers:
-    """Each sends one chosen id until it is acked, trying the routers in turn. Use it in a `with`."""
+    """A library client that knows all the routers, with three callers. Use it in a `with`.
 
-    def __init__(self, *routers, count=3):
+    One caller chooses its ids. The payloads tell the events apart, and no publish may fail.
+    """
+
+    def __init__(self, *routers):
         self.acked = []
-        self.refusals = set()
-        self._routers = routers
+        self._client = SyncClient("shop", url=",".join(router.url for router in routers))
         self._stop = threading.Event()
-        self._threads = [threading.Thread(target=self._publish, args=[n]) for n in range(count)]
+        self._threads = ThreadPoolExecutor()
 
     def __enter__(self):
-        for thread in self._threads:
-            thread.start()
+        self._callers = [self._threads.submit(self._publish, number) for number in range(3)]
         return self
 
     def __exit__(self, *_):
         self._stop.set()
-        for thread in self._threads:
-            thread.join()
+        self._threads.shutdown()
+        self._client.close()
+        for caller in self._callers:
+            caller.result()
 
     def go_on(self, count=20):
         """Wait for this many more acks."""
@@ -80,30 +82,12 @@ class Publishers:
         wait_for(lambda: len(self.acked) >= wanted)
 
     def all_stored_once(self, router):
-        stored = stored_ids(router)
-        assert set(self.acked) <= stored.keys()
-        assert set(stored.values()) == {1}
-        assert self.refusals <= {503}
+        assert stored_payloads(router) == Counter(self.acked)
 
     def _publish(self, number):
-        routers = itertools.cycle(self._routers)
-        router, sent = next(routers), 0
-        while not self._stop.is_set():
-            if self._send(router, event_id := f"{number}-{sent}"):
-                self.acked.append(event_id)
-                sent += 1
-            else:
-                router = next(routers)
-            time.sleep(0.01)
-
-    def _send(self, router, event_id):
-        connection = http.client.HTTPConnection("127.0.0.1", router.port, timeout=1)
-        try:
-            connection.request("POST", "/v1/events", json.dumps({"type": "t", "payload": "x" * 200, "id": event_id}))
-            status = connection.getresponse().status
-        except (OSError, http.client.HTTPException):
-            return False
-        finally:
-            connection.close()
-        self.refusals |= {status} - {200}
-        return status == 200
+        for sent in itertools.count():
+            payload = f"{number}-{sent}"
+            self._client.publish("t", payload, id=None if number else payload, timeout=PATIENCE)
+            self.acked.append(payload)
+            if self._stop.wait(0.01):
+                return

@@ -56,7 +56,7 @@ def test_a_frozen_leader_wakes_as_a_standby_and_can_lead_again(join):
         wait_for(lambda: first.request("/v1/clients/idle")[1].get("nodes") or pull.done())
         first.process.send(signal.SIGSTOP)
         leader_of(second)
-        resend = threads.submit(first.request, "/v1/events", {"type": "t", "payload": "x" * 200, "id": "0-0"})
+        resend = threads.submit(first.request, "/v1/events", {"type": "t", "payload": "0-0", "id": "0-0"})
         publishers.go_on()
         first.process.send(signal.SIGCONT)
         assert (resend.result()[0], pull.result()[0]) == (503, 503)
