@@ -22,7 +22,7 @@ from pydantic import (
 from tardis.core.events import MAX_HOLDERS
 from tardis.core.policy import Policy
 from tardis.errors import CannotStart
-from tardis_client.protocol import MAX_DELAY
+from tardis_client.protocol import MAX_DELAY, MAX_ROUTERS, Shard
 
 DEFAULT_FILE = Path("application.toml")
 KIB, MIB, GIB = 1024, 1024**2, 1024**3
@@ -161,6 +161,23 @@ class Limits(Section):
         return max(8 * MIB, 6 * self.payload + MIB)
 
 
+class Cluster(Section):
+    shard: int | None = Field(default=None, ge=0)
+    shards: int | None = Field(default=None, ge=1, le=MAX_ROUTERS)
+
+    @model_validator(mode="after")
+    def _one_of_them(self) -> Self:
+        if (self.shard is None) != (self.shards is None):
+            raise ValueError("shard and shards go together; set both")
+        if self.shards and self.shard not in range(self.shards):
+            raise ValueError(f"shards are numbered from 0, so with {self.shards} the last is {self.shards - 1}")
+        return self
+
+    @property
+    def number(self) -> Shard | None:
+        return None if self.shard is None or self.shards is None else Shard(self.shard, self.shards)
+
+
 class Token(Section):
     """`clients`, `publish` and `subscribe` hold patterns."""
 
@@ -189,6 +206,7 @@ class Settings(Section):
     storage: Storage = Storage()
     delivery: Delivery = Delivery()
     limits: Limits = Limits()
+    cluster: Cluster = Cluster()
     auth: Auth = Auth()
     log: Logging = Logging()
 

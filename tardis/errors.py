@@ -15,6 +15,7 @@ STATUS = {
     "still_declared": 409,
     "not_paused": 409,
     "would_strand": 409,
+    "wrong_shard": 409,
     "too_large": 413,
     "limit_reached": 429,
     "internal": 500,
@@ -28,14 +29,15 @@ STATUS = {
 class Refusal(Exception):
     """An answer to a client, with a stable code. Unless the status is 500 or 503, nothing was stored."""
 
-    def __init__(self, code: str, message: str) -> None:
+    def __init__(self, code: str, message: str, **details: object) -> None:
         super().__init__(message)
         self.code = code
         self.message = message
+        self.details = details
         self.status = STATUS[code]
 
     def body(self) -> dict[str, Any]:
-        return {"error": {"code": self.code, "message": self.message}}
+        return {"error": {"code": self.code, "message": self.message, **self.details}}
 
 
 class CannotStart(Exception):

@@ -18,6 +18,7 @@ from tardis.core.intake import Intake, Permit, Receipt, Room
 from tardis.core.leases import Answer, Nack
 from tardis.core.ledger import Ledger
 from tardis.core.moment import Moment
+from tardis.core.neighbours import Neighbours
 from tardis.core.nodes import Taker
 from tardis.core.subscriptions import Wish
 from tardis.courier import Courier
@@ -81,7 +82,10 @@ class Router:
         """More jobs to run for as long as the router does."""
         margin = settings.storage.min_free // 2
         self.upkeep = Upkeep(store, threads, self.log, ledger, archive, self.cleanup, room, margin)
-        self._intake = Intake(ledger, room, f"{random.getrandbits(48):012x}")
+        self.neighbours = Neighbours()
+        self.life = f"{random.getrandbits(48):012x}"
+        """New at each start, and no other router's."""
+        self._intake = Intake(ledger, room, self.life)
         self._outboxes: dict[Outbox, None] = {}
 
     # Life

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
+from zlib import crc32
 
 VERSION = 1
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -26,6 +27,10 @@ MAX_UNANSWERED_EVENTS = 20_000
 MAX_UNANSWERED_FRAMES = 256
 MAX_ADDRESSES = 8
 """Of one router, with its standbys."""
+MAX_ROUTERS = 64
+"""In one list, and so the most shards."""
+ROUTER_URL = r"^https?://([a-z0-9._-]{1,128}|\[[0-9a-f:.]{2,45}\])(:[0-9]{1,5})?(/[A-Za-z0-9._~%/-]{0,100})?$"
+"""What a node may name in its hello. An operator is shown it, so it has no login, query or look-alike letters."""
 
 _NOT_IN_NAMES = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _EVENT_FIELDS = frozenset({"type", "payload", "id", "n", "key", "headers", "delay", "at"})
@@ -37,6 +42,30 @@ class Invalid(ValueError):
     def __init__(self, message: str, code: str = "invalid") -> None:
         super().__init__(message)
         self.code = code
+
+
+class Shard(NamedTuple):
+    """A router's number, from 0, and how many routers there are."""
+
+    shard: int
+    shards: int
+
+
+def shard_of(name: str, shards: int) -> int:
+    """CRC-32 of the UTF-8 bytes, as in zlib and gzip. Other languages compute it too, so it can never change."""
+    return crc32(name.encode()) % shards
+
+
+def pin_of(event: Mapping[str, Any], instance: str | None) -> str | None:
+    """What ties an event to one shard: its key, or else its id. An id that this instance made up ties nothing."""
+    pin: str | None = event.get("key")
+    if pin is None and (pin := event.get("id")) and instance and pin.startswith(f"{instance}-"):
+        return None
+    return pin
+
+
+def show_shard(shard: Shard | None) -> str:
+    return "shard {} of {}".format(*shard) if shard else "unnumbered"
 
 
 def show_size(size: float) -> str:

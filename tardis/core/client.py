@@ -17,6 +17,7 @@ class Subscription(NamedTuple):
     since: str | None
     """The time from which it caught up, if it did."""
     max_attempts: int | None
+    made_at: str
 
 
 class Reach(NamedTuple):

@@ -10,7 +10,7 @@ from tardis.core.ledger import Ledger
 from tardis.core.moment import Moment, stamp
 from tardis.errors import Refusal
 from tardis.place import Record
-from tardis_client.protocol import MAX_BATCH, Invalid, check_event, parse_time
+from tardis_client.protocol import MAX_BATCH, Invalid, Shard, check_event, parse_time, pin_of, shard_of, show_shard
 
 Receipt = dict[str, Any]
 Permit = Callable[[str], None]
@@ -115,9 +115,12 @@ class Intake:
         permitted: dict[str, list[str]] = {}
         drafted: dict[str, Original] = {}
         size = counter = 0
+        shard = ledger.shard
         try:
             for publisher, event in zip(publishers, events, strict=True):
                 event_size = check_event(event, max_payload)
+                if shard and ("key" in event or "id" in event):
+                    require_own(shard, event, instance)
                 event_type, original = event["type"], None
                 if (to := permitted.get(event_type)) is None:
                     permit(event_type)
@@ -166,7 +169,8 @@ class Intake:
                 receipts.append({"id": event_id, "seq": seq, "duplicate": False, "subscribers": to})
                 size += event_size
         except (Invalid, Refusal) as error:
-            raise Refusal(error.code, f"event {len(receipts)}: {error}" if len(events) > 1 else str(error)) from None
+            message = f"event {len(receipts)}: {error}" if len(events) > 1 else str(error)
+            raise Refusal(error.code, message, **error.details if isinstance(error, Refusal) else {}) from None
         return records, receipts, size
 
     def _admit(self, publisher: str, instance: str | None, records: list[Record], size: int) -> None:
@@ -185,6 +189,18 @@ class Intake:
             if known and len(known.receipts) >= MAX_RECEIPTS:
                 raise Refusal("limit_reached", f"{MAX_RECEIPTS:,} receipts are unconfirmed; confirm them")
         self._room.take(len(records), size)
+
+
+def require_own(shard: Shard, event: Record, instance: str | None) -> None:
+    """Stored here, another shard's event would escape the order of its key, or the memory of its id."""
+    pin = pin_of(event, instance)
+    if pin is not None and (right := Shard(shard_of(pin, shard.shards), shard.shards)) != shard:
+        raise Refusal(
+            "wrong_shard",
+            f"the {'key' if 'key' in event else 'id'} {pin!r} belongs to {show_shard(right)}, and this router is "
+            f"shard {shard.shard}; send it there, or give the client the URLs of all shards",
+            **right._asdict(),
+        )
 
 
 PUBLIC_FIELDS = ("id", "seq", "type", "key", "publisher", "published_at", "headers", "payload")

@@ -13,6 +13,7 @@ from tardis.core.policy import Policy
 from tardis.core.routes import Routes
 from tardis.errors import Refusal
 from tardis.place import Place, Record, position_of
+from tardis_client.protocol import Shard
 
 KEPT_REPAIRS = 50
 
@@ -31,6 +32,7 @@ class Ledger:
         self.routes = Routes()
         self.dedup = Dedup(policy.dedup_window)
         self.last_seq = 0
+        self.shard: Shard | None = None
         self.gaps: list[tuple[int, int]] = []
         """Stretches of the journal that are known to be gone: cleaned up, or damaged and reported."""
         self.horizon = ""
@@ -93,6 +95,9 @@ class Ledger:
     def _on_commit(self, record: Record, place: Place, now: Moment) -> None:
         self.last_seq = max(self.last_seq, record["last_seq"])
         self.dedup.advance(record["uptime"])
+
+    def _on_shard(self, record: Record, place: Place, now: Moment) -> None:
+        self.shard = record["shard"] and Shard(*record["shard"])
 
     def _on_client(self, record: Record, place: Place, now: Moment) -> None:
         self.client(record["client"])

@@ -15,6 +15,7 @@ from tardis.core.events import place_in
 from tardis.core.ledger import Ledger
 from tardis.core.moment import Moment
 from tardis.place import Place, Record, place_of, position_of, size_of
+from tardis_client.protocol import Shard
 
 ROWS = 2000
 
@@ -47,6 +48,7 @@ class Snapshot:
             "op": "ledger",
             "last_seq": ledger.last_seq,
             "uptime": ledger.dedup.uptime,
+            "shard": ledger.shard and list(ledger.shard),
             "gaps": list(ledger.gaps),
             "horizon": ledger.horizon,
             "repairs": list(ledger.repairs),
@@ -126,6 +128,7 @@ def restore(ledger: Ledger, records: Iterable[Record], now: Moment) -> None:
             case "ledger":
                 ledger.last_seq, ledger.horizon = record["last_seq"], record["horizon"]
                 ledger.dedup.uptime = record["uptime"]
+                ledger.shard = record["shard"] and Shard(*record["shard"])
                 ledger.gaps = [(start, end) for start, end in record["gaps"]]
                 ledger.repairs.extend(record["repairs"])
             case "kept" | "live":

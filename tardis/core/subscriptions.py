@@ -35,12 +35,19 @@ def subscribe(ledger: Ledger, client: ClientId, wishes: Sequence[Wish], now: Mom
     for wish in wishes:
         known = client.subscriptions.get(wish.pattern)
         if known is None:
-            changes[wish.pattern] = Subscription(_start_time(ledger, wish.since, now), wish.max_attempts)
+            changes[wish.pattern] = Subscription(
+                _start_time(ledger, wish.since, now), wish.max_attempts, stamp(now.wall)
+            )
         elif newest and known.max_attempts != wish.max_attempts:
             changes[wish.pattern] = known._replace(max_attempts=wish.max_attempts)
     if changes:
         _check_limits(ledger, client, changes)
         _record(ledger, client.name, changes, now)
+
+
+def starts(client: ClientId) -> dict[str, str]:
+    """From when each subscription has had events. A node passes this on to a router that lacks the subscription."""
+    return {pattern: known.since or known.made_at for pattern, known in client.subscriptions.items()}
 
 
 def stranded_by(client: ClientId, patterns: Collection[str]) -> list[int]:

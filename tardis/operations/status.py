@@ -25,6 +25,8 @@ def status(router: Router, monitor: Monitor) -> Record:
         "version": __version__,
         "started_at": stamp((router.started or router.clock.now()).wall),
         "accepting_publishes": router.publish_refusal() is None,
+        **router.settings.cluster.model_dump(),
+        "other_routers": router.neighbours.shown({client["id"] for client in clients if client["nodes"]}.__contains__),
         "totals": {name: sum(client[name] for client in clients) for name in COUNTS},
         "oldest_pending_at": min(filter(None, (client["oldest_pending_at"] for client in clients)), default=None),
         "disk": disk_use(router),

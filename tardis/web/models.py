@@ -11,7 +11,7 @@ from tardis.core.leases import Nack
 from tardis.core.subscriptions import Wish
 from tardis.errors import Refusal
 from tardis_client import protocol
-from tardis_client.protocol import MAX_BATCH, MAX_CREDIT, MAX_DELAY
+from tardis_client.protocol import MAX_BATCH, MAX_CREDIT, MAX_DELAY, MAX_ROUTERS, ROUTER_URL
 
 MAX_WAIT = 25
 MAX_PULL = 1000
@@ -33,6 +33,7 @@ Leases = Annotated[list[Lease], Field(max_length=MAX_BATCH, fail_fast=True)]
 Delay = Annotated[float, Field(ge=0, le=MAX_DELAY)]
 MaxAttempts = Annotated[int, Field(ge=1, le=2**31)]
 Counter = Annotated[int, Field(ge=0, lt=2**53)]
+RouterUrls = Annotated[list[Annotated[str, Field(pattern=ROUTER_URL)]], Field(max_length=MAX_ROUTERS, fail_fast=True)]
 Since = Literal["now", "earliest"] | AwareDatetime | None
 Mode = Literal["binary", "structured", "batch"]
 
@@ -99,6 +100,7 @@ class Hello(Versioned, Model):
     node: NodeName
     instance: str = Field(pattern=r"^[0-9a-z]{8,32}$")
     holding: Leases = []
+    routers: RouterUrls | None = None
 
 
 class Confirmation(Model):

@@ -16,6 +16,7 @@ import uvicorn
 from starlette.types import Receive, Scope, Send
 
 from tardis.config import Settings
+from tardis.core.sharding import take_number
 from tardis.errors import CannotStart, Refusal
 from tardis.router import Router
 from tardis.runtime import Clock
@@ -141,6 +142,8 @@ class Server:
 
     async def _route(self) -> None:
         await self.router.recover()
+        # Not part of recovery, which commands such as `tardis check` run without this router's settings.
+        take_number(self.router.ledger, self._settings.cluster.number, self.router.clock.now())
         if self._owns_process:
             gc.freeze()  # What recovery built is long-lived: collections need not walk it again and again.
             gc.set_threshold(GC_THRESHOLD)

@@ -95,7 +95,8 @@ class Watch:
             self._router.require_healthy()
         except Refusal as refusal:
             return reply({"accepting_publishes": False, **refusal.body()}, refusal.status)
-        return reply({"accepting_publishes": self._router.publish_refusal() is None})
+        number = self._router.settings.cluster.model_dump(exclude_none=True)
+        return reply({"accepting_publishes": self._router.publish_refusal() is None, **number})
 
     async def livez(self, request: Request) -> Response:
         return reply({"alive": True})

@@ -11,7 +11,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from tardis.broadcast import Listener
 from tardis.core.leases import Answer
-from tardis.core.subscriptions import Wish
+from tardis.core.subscriptions import Wish, starts
 from tardis.errors import Refusal
 from tardis.log import Until
 from tardis.outbox import Parcel
@@ -83,10 +83,15 @@ async def _greet(router: Router, access: Access, socket: WebSocket) -> "Connecti
         **settings.delivery.model_dump(include={"heartbeat", "node_timeout", "ack_timeout", "handler_limit"}),
         "max_payload": settings.limits.payload,
         "max_frame": settings.limits.message,
+        "router": router.life,
+        **settings.cluster.model_dump(),
         **_ended(answer),
     }
-    connection = Connection(router, socket, link, rights_of(socket))
-    connection.say(welcome)
+    if hello.routers is not None:
+        token = rights_of(socket).token
+        router.neighbours.tell(hello.client, hello.routers, trusted=token.admin)
+    connection = Connection(router, socket, link, rights_of(socket), in_list=hello.routers is not None)
+    connection.say(welcome | connection.starts())
     return connection
 
 
@@ -97,8 +102,9 @@ def _ended(answer: Answer) -> Frame:
 class Connection:
     """A reader, and a writer that alone sends. The router never waits for either."""
 
-    def __init__(self, router: Router, socket: WebSocket, link: Link, rights: Rights) -> None:
+    def __init__(self, router: Router, socket: WebSocket, link: Link, rights: Rights, *, in_list: bool) -> None:
         self.link = link
+        self._in_list = in_list
         self._router = router
         self._socket = socket
         self._rights = rights
@@ -111,6 +117,9 @@ class Connection:
         data = orjson.dumps(frame)
         self._owe(len(data))
         self.link.outbox.put(data)
+
+    def starts(self) -> Frame:
+        return {"since": starts(self.link.client)} if self._in_list else {}
 
     def revoke(self) -> None:
         self.link.outbox.drop("the token was changed or revoked")
@@ -196,7 +205,7 @@ class Connection:
                     self._rights.subscribe(pattern)
                 wishes = [Wish(s.type, s.since, s.max_attempts) for s in request.subscriptions]
                 undeclared = router.declare(link, wishes, request.broadcasts, newest=not request.again)
-                self._reply_when(undeclared, request.ref, lambda patterns: {"undeclared": patterns})
+                self._reply_when(undeclared, request.ref, lambda patterns: {"undeclared": patterns} | self.starts())
             case models.Ping():
                 self._reply(request.ref, {})
             case models.Goodbye():

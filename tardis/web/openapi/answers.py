@@ -16,6 +16,8 @@ class Answer(BaseModel):
 class Error(Answer):
     code: Annotated[str, Field(json_schema_extra={"enum": [*STATUS]})]
     message: str
+    shard: int | None = Field(default=None, description="With `wrong_shard`, the shard that the event belongs to.")
+    shards: int | None = Field(default=None, description="With `wrong_shard`, how many shards there are.")
 
 
 class Refusal(Answer):
@@ -224,10 +226,21 @@ class Attention(Answer):
     count: int | None = None
 
 
+class OtherRouter(Answer):
+    """An address that connected nodes say they use beside this router. The router has not checked it."""
+
+    url: str
+    named_by: list[str] = Field(description="The first few client ids that name it.")
+    trusted: bool = Field(description="Whether one of them has an admin's token, or no tokens are set.")
+
+
 class Status(Answer):
     version: str
     started_at: datetime
     accepting_publishes: bool
+    shard: int | None
+    shards: int | None
+    other_routers: list[OtherRouter]
     totals: Counts
     oldest_pending_at: datetime | None
     disk: Disk
@@ -265,6 +278,8 @@ class Traffic(Answer):
 
 class Health(Answer):
     accepting_publishes: bool
+    shard: int | None = Field(default=None, description="This router's number, if it has one.")
+    shards: int | None = None
 
 
 class Alive(Answer):
