@@ -44,7 +44,7 @@ class Census:
         found = []
         for client in every_client():
             with suppress(CannotConnect):
-                if str(client._endpoint()).rstrip("/") == self._url:
+                if [str(router).rstrip("/") for router in client._endpoints()] == [self._url]:
                     found.append(client)
         return found
 

@@ -9,12 +9,12 @@ from typing import Any, Self, TypeVar
 from weakref import WeakValueDictionary
 
 from tardis_client import tracing
-from tardis_client.endpoint import Endpoint
+from tardis_client.endpoint import Endpoint, Urls
 from tardis_client.errors import ClientClosed, InvalidEvent, TimedOut, seconds
 from tardis_client.events import NewEvent, Receipt, to_wire
-from tardis_client.handlers import Handler, Since, declaration
+from tardis_client.handlers import Handler, Registry, Since, declaration
 from tardis_client.loops import Events, Open
-from tardis_client.node import Node, Registry
+from tardis_client.node import Node
 from tardis_client.protocol import MAX_BATCH, MAX_CREDIT, MAX_TIMEOUT, Frame, Invalid, check_client_id
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -40,7 +40,7 @@ class Client:
         self,
         client_id: str,
         *,
-        url: str | None = None,
+        url: Urls = None,
         token: str | None = None,
         ca_file: str | os.PathLike[str] | None = None,
         concurrency: int = 16,
@@ -51,7 +51,7 @@ class Client:
         self.id = check_client_id(client_id)
         self.concurrency = concurrency
         self.grace = seconds(grace)
-        self._endpoint: Callable[[], Endpoint] = lambda: Endpoint.resolve(url, token, ca_file)
+        self._endpoints: Callable[[], list[Endpoint]] = lambda: Endpoint.resolve(url, token, ca_file)
         self._registry = Registry()
         self._node: Node | None = None
         self._parents: list[Node] = []
@@ -128,7 +128,7 @@ class Client:
         return function
 
     async def ready(self, timeout: float | timedelta = DEFAULT_TIMEOUT) -> None:
-        """Wait until the router is reached and, if handlers are running, their subscriptions are stored."""
+        """Wait until a router is reached, and all that are up have stored the running handlers' subscriptions."""
         await asyncio.sleep(0)  # A task that was just made to call `run` gets to do so first.
         node, timeout = self._started_node(), seconds(timeout)
         waiting = asyncio.ensure_future(node.ready.wait())
@@ -213,7 +213,7 @@ class Client:
         if node is None:
             if self._closed:
                 raise ClientClosed("the client is closed; open it again with `async with` or `run`", "closed")
-            node = self._node = Node(self.id, self._endpoint, self.concurrency, self._registry)
+            node = self._node = Node(self.id, self._endpoints, self.concurrency, self._registry)
             if self._handling:
                 node.start_handling()
         elif node.loop is not asyncio.get_running_loop():

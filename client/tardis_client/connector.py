@@ -44,8 +44,12 @@ class Connector:
         hello: Callable[[], Frame],
         parties: Sequence[Party],
         on_push: OnReply,
+        on_answering: Callable[[bool], None],
         work: asyncio.Event,
+        *,
+        in_list: bool,
     ) -> None:
+        """`on_answering` hears whenever it turns out that the router does, or does not."""
         self.connected = False
         self.ending = False
         """Set once the client has said goodbye: the end of this connection is then no news."""
@@ -53,7 +57,9 @@ class Connector:
         self._hello = hello
         self._parties = parties
         self._on_push = on_push
+        self._tell = on_answering
         self._work = work
+        self._in_list = in_list
         self._addresses = 1
         self._wanted = asyncio.Event()
         self._talking = asyncio.Lock()
@@ -125,9 +131,9 @@ class Connector:
             finally:
                 doubt.cancel()
                 self._talk, self.connected = None, False
-                self._wanted.set()
                 for party in self._parties:
                     party.disconnected()
+                self._on_answering(False)
 
     async def _converse(self, socket: aiohttp.ClientWebSocketResponse[bool], url: URL, welcome: Frame) -> NoReturn:
         log.log(logging.DEBUG if self._warned_at is None else logging.INFO, "connected to %s", url)
@@ -136,7 +142,7 @@ class Connector:
         for party in self._parties:
             party.connected(welcome)
         self._on_answering(True)
-        on_answering = self._on_answering if self._addresses > 1 else None
+        on_answering = self._on_answering if self._addresses > 1 or self._in_list else None
         await Channel(socket, welcome, self._parties, self._on_push, self._work, on_answering).run()
 
     def _on_answering(self, answering: bool) -> None:
@@ -144,6 +150,7 @@ class Connector:
             self._wanted.clear()
         else:
             self._wanted.set()
+        self._tell(answering)
 
     def _judge(self, error: Exception, url: URL, number: int) -> None:
         """Raise if trying again cannot help; otherwise log it, but not at every try."""
@@ -160,6 +167,7 @@ class Connector:
         self._troubles[number] = f"no connection to the router at {url}: {describe(error)}"
         if not self._was_welcomed and len(self._troubles) < self._addresses:
             return  # A standby's refusal is no news while the leader may yet answer.
+        self._tell(False)
         now = asyncio.get_running_loop().time()
         if self._warned_at is None or now - self._warned_at > REMIND_EVERY:
             self._warned_at = now

@@ -1,4 +1,4 @@
-"""Leased events on this node: running their handlers, asking for the right number, and reporting back."""
+"""Leased events on this node: running their handlers, asking for the right number, and judging how they ended."""
 
 import asyncio
 import contextvars
@@ -7,11 +7,11 @@ import traceback
 from collections import deque
 
 from tardis_client import tracing
-from tardis_client.channel import Request
 from tardis_client.errors import Reject, Retry
 from tardis_client.events import Event
 from tardis_client.handlers import IN_HANDLER, PROGRAM_ENDS, Caller, Handlers
 from tardis_client.protocol import MAX_CREDIT, Frame, shorten_error
+from tardis_client.source import Source
 
 log = logging.getLogger("tardis_client")
 
@@ -24,17 +24,18 @@ LONGEST_TURN = 0.002
 
 
 class _Job:
-    __slots__ = ("began", "event", "lease", "task")
+    __slots__ = ("began", "event", "lease", "source", "task")
 
-    def __init__(self, event: Event, lease: str, began: float, task: asyncio.Task[None]) -> None:
+    def __init__(self, event: Event, lease: str, source: Source, began: float, task: asyncio.Task[None]) -> None:
         self.task = task
         self.event = event
         self.lease: str | None = lease  # None once the event has been reported on
+        self.source = source  # The router that it came from
         self.began = began
 
 
 class Consumer:
-    """Each lease is waiting, running, or reported on. A report is kept until the router has stored it."""
+    """Each lease is waiting, running, or reported on to its source. All sources share the handlers' slots."""
 
     def __init__(
         self, client_id: str, handlers: Handlers, caller: Caller, concurrency: int, work: asyncio.Event
@@ -47,18 +48,13 @@ class Consumer:
         self._loop = asyncio.get_running_loop()
         self._context = contextvars.Context()
         self._context.run(IN_HANDLER.set, handlers)
-        self._waiting: deque[tuple[Frame, float]] = deque()
-        self._running: dict[tuple[int, str], _Job] = {}
+        self._waiting: deque[tuple[Frame, float, Source]] = deque()
+        self._running: dict[tuple[int, str, Source], _Job] = {}
         self._overdue: set[_Job] = set()
         self._workers: set[asyncio.Task[None]] = set()
-        self._acks: list[str] = []
-        self._nacks: list[Frame] = []
-        self._releases: list[str] = []
-        self._unconfirmed: dict[int, Frame] = {}
+        self._sources: list[Source] = []
         self._pace: float | None = None
-        self._credit = 0
         self._taking = False
-        self._renew_due = False
         self._renewed = 0.0
         self._timer: asyncio.TimerHandle | None = None
         self._renew_every = self._handler_limit = self._longest_unstarted = 1.0
@@ -74,22 +70,31 @@ class Consumer:
 
     @property
     def has_unreported(self) -> bool:
-        return bool(self._acks or self._nacks or self._unconfirmed)
+        return any(source.has_unreported for source in self._sources)
 
-    def holding(self) -> list[str]:
-        """What a new connection claims. The router takes the rest back as never started."""
-        running = [job.lease for job in self._running.values() if job.lease]
-        return running + self._acks + [nack["lease"] for nack in self._nacks]
+    @property
+    def has_waiting(self) -> bool:
+        return bool(self._waiting)
 
-    def receive(self, events: list[Frame]) -> None:
+    def add_source(self) -> Source:
+        self._sources.append(Source(self, self._take_settings))
+        return self._sources[-1]
+
+    def running_from(self, source: Source) -> list[str]:
+        return [job.lease for job in self._running.values() if job.lease and job.source is source]
+
+    def receive(self, events: list[Frame], source: Source) -> None:
         now = self._loop.time()
+        source.held += len(events)
         for fields in events:
             # A node that was cut off for too long may be handed an event that it is still running.
-            if self._running and (job := self._running.get((fields["seq"], fields["id"]))):
+            if self._running and (job := self._running.get((fields["seq"], fields["id"], source))):
                 job.lease = fields["lease"]
+                source.held -= 1
             else:
-                self._waiting.append((fields, now))
+                self._waiting.append((fields, now, source))
         self._start_waiting(now)
+        self._work.set()  # There is less room for the others' events now.
         if self._timer is None:
             self._renewed = now
             self._tick_later()
@@ -109,44 +114,29 @@ class Consumer:
         if self._timer:
             self._timer.cancel()
 
-    def connected(self, welcome: Frame) -> None:
-        self._renew_every, self._handler_limit = welcome["ack_timeout"] / 3, welcome["handler_limit"]
+    def drop_waiting(self, source: Source) -> None:
+        kept = deque(entry for entry in self._waiting if entry[2] is not source)
+        source.held -= len(self._waiting) - len(kept)
+        self._waiting = kept
+
+    def room_for(self, source: Source) -> int:
+        """How many more events the node wants from it: an equal part of its room, which may be less than none.
+
+        Parts are rounded up, as the last free slot is for whichever router has an event. Those who then come too
+        late get their events back and are owed a turn, so that a quick router cannot starve a slow one.
+        """
+        if not (wanted := self._wanted_credit()):
+            return -source.held
+        room = wanted - sum(each.held for each in self._sources)
+        up = [each for each in self._sources if each.up] or self._sources
+        sharing = [each for each in up if each.owed] or up
+        return -(-room // len(sharing)) if source in sharing else min(0, room)
+
+    def _take_settings(self) -> None:
+        welcomes = [source.welcome for source in self._sources if source.welcome]
+        self._renew_every = min(welcome["ack_timeout"] for welcome in welcomes) / 3
+        self._handler_limit = min(welcome["handler_limit"] for welcome in welcomes)
         self._longest_unstarted = min(LONGEST_UNSTARTED, self._renew_every)
-
-    def disconnected(self) -> None:
-        for frame in self._unconfirmed.values():
-            self._acks += frame["ack"]
-            self._nacks += frame["nack"]
-        self._unconfirmed.clear()
-        self._waiting.clear()
-        self._releases.clear()
-        self._credit = 0
-
-    def next_request(self) -> Request | None:
-        credit = self._wanted_credit()
-        if not (self._nacks or self._releases or self._renew_due or self._has_news(credit)):
-            return None
-        # Errors can be long, and a frame has a limit.
-        nacks, self._nacks = self._nacks[:200], self._nacks[200:]
-        frame: Frame = {"op": "settle", "credit": credit, "ack": self._acks, "nack": nacks}
-        frame["release"] = self._releases
-        if self._renew_due:
-            frame["extend"] = [job.lease for job in self._running.values()]
-        if self._acks or nacks:
-            self._unconfirmed[id(frame)] = frame
-        self._acks, self._releases, self._renew_due, self._credit = [], [], False, credit
-
-        def answered(reply: Frame) -> None:
-            if "error" not in reply:  # An error here means that the router is stopping.
-                self._unconfirmed.pop(id(frame), None)
-
-        return frame, answered
-
-    def _has_news(self, credit: int) -> bool:
-        """A frame costs both sides as much as dozens of events, so a node with work in hand sends few."""
-        if self._waiting and self._unconfirmed and len(self._acks) < credit // 4:
-            return False
-        return bool(self._acks) or credit != self._credit
 
     def _wanted_credit(self) -> int:
         slots = self._concurrency - len(self._overdue)
@@ -176,7 +166,10 @@ class Consumer:
         self._start_waiting(self._loop.time())
 
     def _give_back(self) -> None:
-        self._releases += [fields["lease"] for fields, _ in self._waiting]
+        for fields, _, source in self._waiting:
+            source.releases.append(fields["lease"])
+            source.held -= 1
+            source.owed = True
         self._waiting.clear()
         self._pace = None
         self._work.set()
@@ -190,13 +183,14 @@ class Consumer:
         assert task is not None
         now = paused = clock()
         while self._has_work(now):
-            fields = self._waiting.popleft()[0]
+            fields, _, source = self._waiting.popleft()
             event = Event(fields)
-            which = event.seq, event.id
+            which = event.seq, event.id, source
             if twin := running.get(which):  # Both were waiting.
                 twin.lease = fields["lease"]
+                source.held -= 1
                 continue
-            job = running[which] = _Job(event, fields["lease"], now, task)
+            job = running[which] = _Job(event, fields["lease"], source, now, task)
             try:
                 handlers = self._handlers.matching(event.type)
                 if tracing.follows(event):
@@ -213,10 +207,10 @@ class Consumer:
                 if job.lease:
                     if task.cancelling():  # Not our doing. The program may be ending, so start nothing now.
                         self._give_back()
-                    self._nacks.append(_failure(job, job.lease, error))
+                    source.nacks.append(_failure(job, job.lease, error))
             else:
                 if job.lease:
-                    self._acks.append(job.lease)
+                    source.acks.append(job.lease)
             finally:
                 now = clock()
                 # Handlers that wait overlap and those that compute do not, so this is the node's real pace.
@@ -224,6 +218,7 @@ class Consumer:
                 self._pace = pace if usual is None else usual + (pace - usual) / 8
                 if job.lease:
                     del running[which]
+                    source.held -= 1
                 else:
                     self._overdue.discard(job)
                 self._work.set()
@@ -234,7 +229,8 @@ class Consumer:
                 now = paused = clock()
 
     def _disown(self, job: _Job) -> None:
-        del self._running[job.event.seq, job.event.id]
+        del self._running[job.event.seq, job.event.id, job.source]
+        job.source.held -= 1
         self._overdue.add(job)
         job.lease = None
         job.task.cancel()
@@ -249,11 +245,13 @@ class Consumer:
         for job in [job for job in self._running.values() if now - job.began > self._handler_limit]:
             error = f"the handler ran past {self._handler_limit:g} s (delivery.handler_limit)"
             log.error("%r: %s. It is cancelled; one on a thread keeps its slot until it returns", job.event, error)
-            self._nacks.append({"lease": job.lease, "error": error})
+            job.source.nacks.append({"lease": job.lease, "error": error})
             self._disown(job)
             self._work.set()
         if self._running and now - self._renewed >= self._renew_every:
-            self._renewed, self._renew_due = now, True
+            self._renewed = now
+            for job in self._running.values():
+                job.source.renew_due = True
             self._work.set()
         if self._running or self._waiting:
             self._tick_later()

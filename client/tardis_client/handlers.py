@@ -8,7 +8,7 @@ import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Literal
 
@@ -72,6 +72,16 @@ class Handlers:
             found = [h for h in self._handlers if any(matches(pattern, event_type) for pattern in h.patterns)]
             self._cache[event_type] = found
         return found
+
+
+@dataclass
+class Registry:
+    lasting: Handlers = field(default_factory=Handlers)
+    broadcast: Handlers = field(default_factory=Handlers)
+    on_missed: list[Handler] = field(default_factory=list)
+
+    def of_kind(self, broadcast: bool) -> Handlers:
+        return self.broadcast if broadcast else self.lasting
 
 
 def declaration(pattern: str, since: Since | str, max_attempts: int | None) -> Frame:

@@ -9,16 +9,14 @@ import secrets
 import socket
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 
 from tardis_client.broadcasts import Broadcasts
-from tardis_client.channel import Lost, Party, Request
-from tardis_client.connector import Connector
+from tardis_client.connector import together
 from tardis_client.consumer import Consumer
 from tardis_client.endpoint import Endpoint
 from tardis_client.errors import CannotConnect, ClientClosed, TardisError
-from tardis_client.handlers import IN_HANDLER, Caller, Handler, Handlers
-from tardis_client.protocol import VERSION, Frame
+from tardis_client.handlers import IN_HANDLER, Caller, Registry
+from tardis_client.link import Common, Link
 from tardis_client.publisher import Publisher
 
 log = logging.getLogger("tardis_client")
@@ -29,62 +27,59 @@ UNWIND_WITHIN = 1.0
 """How long cancelled handlers get for their `finally` blocks before their events go to other nodes."""
 POLL = 0.005
 PING_WITHIN = 1.0
-
-
-@dataclass
-class Registry:
-    lasting: Handlers = field(default_factory=Handlers)
-    broadcast: Handlers = field(default_factory=Handlers)
-    on_missed: list[Handler] = field(default_factory=list)
-
-    def of_kind(self, broadcast: bool) -> Handlers:
-        return self.broadcast if broadcast else self.lasting
+ROLL_CALL = 1.0
+"""How long after the first router has answered the node waits for those that neither answer nor refuse."""
 
 
 class Node:
-    """It is itself a party to the connection: it declares the subscriptions, and says goodbye."""
+    """One consumer and one publisher, with a link to each router of the list."""
 
-    def __init__(self, client_id: str, endpoint: Callable[[], Endpoint], concurrency: int, registry: Registry) -> None:
+    def __init__(
+        self, client_id: str, endpoints: Callable[[], list[Endpoint]], concurrency: int, registry: Registry
+    ) -> None:
         self.loop = asyncio.get_running_loop()
         self.pid = os.getpid()
         self.ended: asyncio.Future[TardisError | None] = self.loop.create_future()
         """Gives the error that ended it, or None after a close."""
         self.ready = asyncio.Event()
-        """Set while it is connected and its subscriptions are stored."""
+        """Set while a router has stored its subscriptions, and so have all that are up."""
         self.branches: list[Node] = []
         """The nodes of the client's `for` loops. They close with this one, which publishes for them."""
         self._client_id = client_id
-        self._endpoint = endpoint
+        self._endpoints = endpoints
         self._registry = registry
-        self._instance = secrets.token_hex(8)
-        self._name = f"{socket.gethostname()[:64]}-{self.pid}-{self._instance[:6]}"
+        instance = secrets.token_hex(8)
+        name = f"{socket.gethostname()[:64]}-{self.pid}-{instance[:6]}"
         self._work = asyncio.Event()
         self._caller = Caller()
         self._consumer = Consumer(client_id, registry.lasting, self._caller, concurrency, self._work)
         self._broadcasts = Broadcasts(client_id, registry.broadcast, registry.on_missed, self._caller)
-        self.publisher = Publisher(self._instance, self._work, self.trouble)
-        parties: list[Party] = [self, self._consumer, self.publisher]
-        self._connector = Connector(endpoint, self._hello, parties, self._on_push, self._work)
-        self._handling = False
-        self._declare_due = self._declared_before = False
-        self._listening = self._missed_some = False
-        self._declarations = 0
-        self._reconnect_due = False
-        self._pings: list[asyncio.Event] = []
-        self._goodbye_due = self._goodbye_answered = False
+        self.publisher = Publisher(instance, self._work, self.trouble)
+        self._common = Common(
+            {"client": client_id, "node": name, "instance": instance},
+            endpoints,
+            registry,
+            self._consumer,
+            self._broadcasts,
+            self.publisher,
+            self._work,
+            self._links_changed,
+        )
+        self._links = self._common.links
+        self._roll_call: asyncio.TimerHandle | None = None
         self._closing: asyncio.Task[None] | None = None
         self._grace_ends = math.inf
         # An empty context: handlers must not inherit the variables of whichever request first published.
         self._task = self.loop.create_task(self._connect(), context=contextvars.Context())
 
     def trouble(self) -> str | None:
-        return None if self._connector.connected else self._connector.trouble
+        return "; ".join(filter(None, map(Link.trouble, self._links))) or None
 
     def branch(self, registry: Registry) -> "Node":
         """A node that takes one event at a time, so that a slow loop hoards nothing."""
         if self._closing:
             raise ClientClosed("the client is closing", "closed")
-        node = Node(self._client_id, self._endpoint, 1, registry)
+        node = Node(self._client_id, self._endpoints, 1, registry)
         node.start_handling()
         self.branches.append(node)
         node.ended.add_done_callback(lambda _: self.branches.remove(node))
@@ -97,33 +92,33 @@ class Node:
 
     def reconnect(self) -> None:
         """Read the URL and the token again."""
-        self._reconnect_due = True
-        self.ready.clear()
-        self._work.set()
+        for link in self._links:
+            link.reconnect()
+        self._links_changed()
 
     async def is_at_rest(self) -> bool:
-        """After a round trip to the router: whether it is subscribed, with no publish or broadcast under way."""
+        """After a round trip to each router: whether it is subscribed, with no publish or broadcast under way."""
         if self.ready.is_set():
-            answered = asyncio.Event()
-            self._pings.append(answered)
+            pings = [link.ping() for link in self._links if link.ready]
             self._work.set()
             with suppress(TimeoutError):
                 async with asyncio.timeout(PING_WITHIN):
-                    await answered.wait()
+                    for answered in pings:
+                        await answered.wait()
                 return self.publisher.idle and not self._broadcasts.busy
         return self.ended.done()
 
     def start_handling(self) -> None:
-        if not self._handling and self._closing is None:
-            self._handling = True
+        if not self._common.handling and self._closing is None:
+            self._common.handling = True
             self._consumer.start_taking()
             self.handlers_changed()
 
     def handlers_changed(self) -> None:
-        if self._handling:
-            self._declare_due, self._declared_before = True, False
-            self.ready.clear()
-            self._work.set()
+        if self._common.handling:
+            for link in self._links:
+                link.declare()
+            self._links_changed()
 
     def close(self, grace: float) -> asyncio.Future[TardisError | None]:
         """A later call can shorten the grace."""
@@ -131,83 +126,40 @@ class Node:
         for branch in self.branches:
             branch.close(grace)
         if self._closing is None and not self.ended.done():
+            self._common.closing = True
             self._closing = self.loop.create_task(self._close())
         return self.ended
 
-    def connected(self, welcome: Frame) -> None:
-        if self._reconnect_due:
+    def _links_changed(self) -> None:
+        links, up = self._links, [link for link in self._links if link.up]
+        if not self._common.roll_called:
+            # Only the others can tell from when a subscription counts, or that two routers share a number.
+            if len(links) == 1 or (up and all(link.tried for link in links)):
+                self._end_roll_call()
+            elif up and self._roll_call is None:
+                self._roll_call = self.loop.call_later(ROLL_CALL, self._end_roll_call)
             return
-        self._declare_due = self._handling
-        if not self._handling:
+        self.publisher.routers_changed()
+        self._work.set()
+        if any(link.ready for link in links) and all(link.ready for link in up):
+            for link in links:
+                if not link.connector.connected:
+                    link.went_without()
             self.ready.set()
+        else:
+            self.ready.clear()
 
-    def disconnected(self) -> None:
-        self._missed_some = self._listening
-        self._reconnect_due = False
-        self.ready.clear()
-
-    def next_request(self) -> Request | None:
-        if self._reconnect_due:
-            raise Lost("its address may have changed")
-        if self._pings:
-            answered = self._pings.pop()
-            return {"op": "ping"}, lambda _: answered.set()
-        if self._declare_due:
-            self._declare_due = False
-            return self._declaration()
-        if self._goodbye_due:
-            self._goodbye_due, self._connector.ending = False, True
-            return {"op": "goodbye", "confirm": self.publisher.confirmation()}, self._on_goodbye
-        return None
-
-    def _declaration(self) -> Request:
-        self._declarations += 1
-        number, again = self._declarations, self._declared_before
-        frame = {
-            "op": "declare",
-            "subscriptions": list(self._registry.lasting.declarations.values()),
-            "broadcasts": list(self._registry.broadcast.declarations),
-            "again": again,
-        }
-
-        def answered(reply: Frame) -> None:
-            if error := reply.get("error"):
-                if error["code"] != "unavailable":
-                    raise CannotConnect(f"the router refused to subscribe: {error['message']}", error["code"])
-                return
-            if self._missed_some and self._closing is None:
-                self._broadcasts.missed()
-            self._listening, self._missed_some = bool(frame["broadcasts"]), False
-            if not again and reply["undeclared"] and frame["subscriptions"]:
-                log.warning(
-                    "%r also subscribes to %r, which no live node handles; those events pile up until one does, "
-                    "or until `tardis unsubscribe`",
-                    self._client_id,
-                    reply["undeclared"],
-                )
-            if number == self._declarations and not self._declare_due:
-                self._declared_before = True
-                self.ready.set()
-
-        return frame, answered
-
-    def _on_goodbye(self, reply: Frame) -> None:
-        self._goodbye_answered = True
-
-    def _hello(self) -> Frame:
-        identity = {"client": self._client_id, "node": self._name, "instance": self._instance}
-        return {"op": "hello", "version": VERSION, **identity, "holding": self._consumer.holding()}
-
-    def _on_push(self, frame: Frame) -> None:
-        if frame["op"] == "events":
-            self._consumer.receive(frame["events"])
-        elif frame["op"] == "broadcast" and self._closing is None:
-            self._broadcasts.receive(frame)
+    def _end_roll_call(self) -> None:
+        self._common.roll_called = True
+        self._links_changed()
 
     async def _connect(self) -> None:
         failure: TardisError | None = None
         try:
-            await self._connector.run()
+            routers = self._endpoints()
+            self._links += [Link(self._common, position, routers) for position in range(len(routers))]
+            self._links_changed()
+            await together(link.connector.run() for link in self._links)
         except CannotConnect as error:
             log.error("%s", error)
             failure = error
@@ -235,9 +187,10 @@ class Node:
         publisher.accepting = False
         await self._until(lambda: publisher.idle and not consumer.has_unreported, LAST_WORDS, or_grace=True)
         publisher.fail_all(ClientClosed("the client was closed first", "closed"))
-        self._goodbye_due = True
+        for link in self._links:
+            link.leave()
         self._work.set()
-        await self._until(lambda: self._goodbye_answered or not self._connector.connected, LAST_WORDS)
+        await self._until(lambda: all(link.has_left or not link.up for link in self._links), LAST_WORDS)
         await self._until(lambda: not self.branches, LAST_WORDS)
         self._task.cancel()
 

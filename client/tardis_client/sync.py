@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 
 from tardis_client import background
 from tardis_client.client import DEFAULT_TIMEOUT, Client, Function, every_client
+from tardis_client.endpoint import Urls
 from tardis_client.events import NewEvent, Receipt
 from tardis_client.handlers import Since
 from tardis_client.loops import SyncEvents
@@ -27,7 +28,7 @@ class SyncClient:
         self,
         client_id: str,
         *,
-        url: str | None = None,
+        url: Urls = None,
         token: str | None = None,
         ca_file: str | os.PathLike[str] | None = None,
         concurrency: int = 16,
@@ -82,7 +83,7 @@ class SyncClient:
         return SyncEvents(self.async_client._loop_opener(types, since, max_attempts, broadcast))
 
     def ready(self, timeout: float | timedelta = DEFAULT_TIMEOUT) -> None:
-        """Wait until the router is reached and, if handlers are running, their subscriptions are stored."""
+        """Wait until a router is reached, and all that are up have stored the running handlers' subscriptions."""
         background.wait(self.async_client.ready(timeout))
 
     def run(self) -> None:
