@@ -1,6 +1,7 @@
 """`tardis pending` and `tardis dead`: looking at a client id's unfinished events, and acting on them."""
 
 import asyncio
+import heapq
 from collections.abc import AsyncIterator, Callable
 from typing import Any, NamedTuple, get_args
 
@@ -10,6 +11,7 @@ from rich.text import Text
 from tardis.cli import jobs, remote
 from tardis.cli.options import Duration, client_id_option, dry_run_option, json_option, url_option, yes_option
 from tardis.cli.output import print_json, printable, say, some
+from tardis.cli.routers import Routers
 from tardis.cli.tables import cell, last_line, moment, new_table, terminal
 from tardis.core.actions import State
 from tardis_client.protocol import check_client_id, check_name, check_pattern
@@ -82,24 +84,30 @@ def _add_list(group: click.Group) -> None:
         query += [(name, str(value)) for name, value in wanted.items()] + ([] if as_json else [("preview", "0")])
         limit = limit or (None if as_json else 100)
 
-        async def run() -> None:
-            rows, count = [], 0
-            async with remote.connect(url) as router:
-                async for event in _events(router, path, query, PAGE if limit is None else min(limit + 1, PAGE)):
-                    if (count := count + 1) - 1 == limit:
-                        break
-                    if as_json:
-                        print_json(event)
-                    else:
-                        rows.append(event)
-            if rows:
-                _show(rows)
-            elif not as_json:
-                say(f"{client_id!r} has no {NOUNS[kind]}s{' that match' if any(given.values()) else ''}.")
-            if limit and count > limit:
-                say(f"There are more than these {limit:,}; raise --limit, or narrow the filter.")
+        async def gather(router: remote.Remote) -> list[dict[str, Any]]:
+            """One more than the limit, to tell whether there are more. With no limit, each is printed as it comes."""
+            found = []
+            async for event in _events(router, path, query, PAGE if limit is None else min(limit + 1, PAGE)):
+                if limit is None:
+                    print_json(event | routers.label(router.url))
+                    continue
+                found.append(event | routers.label(router.url))
+                if len(found) > limit:
+                    break
+            return found
 
-        asyncio.run(run())
+        with Routers(url) as routers:
+            found = asyncio.run(routers.each(gather)).values()
+            rows = list(heapq.merge(*found, key=lambda event: event["published_at"] or ""))
+            if as_json:
+                for event in rows[:limit]:
+                    print_json(event)
+            elif rows:
+                _show(rows[:limit], routers.is_list)
+            else:
+                say(f"{client_id!r} has no {NOUNS[kind]}s{' that match' if any(given.values()) else ''}.")
+            if limit and len(rows) > limit:
+                say(f"There are more than these {limit:,}; raise --limit, or narrow the filter.")
 
 
 async def _events(
@@ -113,8 +121,10 @@ async def _events(
         cursor = page["next"]
 
 
-def _show(events: list[dict[str, Any]]) -> None:
-    table = new_table("event id", "type", "key", "published", "state", "attempts", "last error")
+def _show(events: list[dict[str, Any]], with_router: bool) -> None:
+    table = new_table(
+        "event id", "type", "key", "published", "state", "attempts", "last error", *["router"] * with_router
+    )
     for event in events:
         table.add_row(
             cell(event["id"] or f"(damaged, seq {event['seq']})", "bold"),
@@ -124,6 +134,7 @@ def _show(events: list[dict[str, Any]]) -> None:
             cell(event["state"]),
             Text(f"{event['attempts']:,}"),
             cell(last_line(event["error"] or ""), "red"),
+            *([cell(event["router"])] if with_router else []),
         )
     terminal().print(table)
 
@@ -144,15 +155,18 @@ def _add_action(group: click.Group, name: str, action: Action) -> None:
 
         asks = destroys and not (yes or dry_run)
         counts = dry_run or asks
-        result = jobs.run(url, path, wanted | {"dry_run": counts}, "Counting" if counts else action.doing)
-        if asks and result["count"]:
-            jobs.confirm(f"discard {events(result['count'])} for good")
-            # Events that were published while the person made up their mind are not part of the answer.
-            result = jobs.run(url, path, wanted | {"last_seq": result["last_seq"]}, action.doing)
-        if as_json:
-            print_json({"count": result["count"], "dry_run": dry_run})
-        else:
-            click.echo(printable(f"{action.would if dry_run else action.done} {events(result['count'])}."))
+        with Routers(url) as routers:
+            results = jobs.run(routers, path, wanted | {"dry_run": counts}, "Counting" if counts else action.doing)
+            if asks and (count := jobs.total(results)["count"]):
+                jobs.confirm(f"discard {events(count)} for good")
+                # Events that were published while the person made up their mind are not part of the answer.
+                counted = {router: {"last_seq": result["last_seq"]} for router, result in results.items()}
+                results = jobs.run(routers, path, wanted, action.doing, counted)
+            count = jobs.total(results)["count"]
+            if as_json:
+                print_json({"count": count, "dry_run": dry_run})
+            else:
+                click.echo(printable(f"{action.would if dry_run else action.done} {events(count)}."))
 
     if destroys:
         yes_option(command)

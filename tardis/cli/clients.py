@@ -5,9 +5,10 @@ from typing import Any
 
 import click
 
-from tardis.cli import jobs, remote
+from tardis.cli import jobs
 from tardis.cli.options import Past, client_id_option, dry_run_option, json_option, url_option, yes_option
 from tardis.cli.output import print_json, printable, say, some
+from tardis.cli.routers import Routers
 from tardis_client.protocol import check_client_id, check_pattern
 
 any_types = click.argument("types", metavar="[TYPE]...", nargs=-1)
@@ -30,11 +31,12 @@ def replay(
     The router goes on with a replay if this command is interrupted.
     """
     body = {"types": _patterns(types), "since": since, "until": until, "dry_run": dry_run}
-    result = jobs.run(url, _path(client_id, "replay"), body, "Counting" if dry_run else "Replaying")
-    words = f"{'Would replay' if dry_run else 'Replayed'} {some(result['count'], 'event')} to {client_id!r}."
-    _report(result, words, as_json)
-    if result["history_from"]:
-        say(f"History reaches back only to {result['history_from']}.")
+    with Routers(url) as routers:
+        result = jobs.total(jobs.run(routers, _path(client_id, "replay"), body, "Counting" if dry_run else "Replaying"))
+        words = f"{'Would replay' if dry_run else 'Replayed'} {some(result['count'], 'event')} to {client_id!r}."
+        _report(result, words, as_json)
+        if result["history_from"]:
+            say(f"History reaches back only to {result['history_from']}.")
 
 
 @click.command()
@@ -62,15 +64,12 @@ def resume(client_id: str, types: tuple[str, ...], as_json: bool, url: str | Non
 
 def _change_pause(change: str, client_id: str, types: tuple[str, ...], as_json: bool, url: str | None) -> None:
     path, body = _path(client_id, change), {"types": _patterns(types)}
-
-    async def ask() -> Any:
-        async with remote.connect(url) as router:
-            return await router.post(*path, body=body)
-
-    result = asyncio.run(ask())
-    paused = result["paused"]
-    state = "not paused" if not paused else "paused" if "*" in paused else f"paused for {', '.join(map(repr, paused))}"
-    _report(result, f"{client_id!r} is {state}.", as_json)
+    with Routers(url) as routers:
+        results = asyncio.run(routers.each(lambda router: router.post(*path, body=body)))
+        paused = sorted({pattern for result in results.values() for pattern in result["paused"]})
+        some_types = f"paused for {', '.join(map(repr, paused))}"
+        state = "not paused" if not paused else "paused" if "*" in paused else some_types
+        _report({"paused": paused}, f"{client_id!r} is {state}.", as_json)
 
 
 @click.command()
@@ -85,15 +84,18 @@ def remove(client_id: str, dry_run: bool, yes: bool, as_json: bool, url: str | N
     It says how many events that discards, and asks. Stop the id's nodes first.
     """
     path = _path(client_id, "remove")
-    if dry_run or not yes:
-        result = jobs.run(url, path, {"dry_run": True}, "Counting")
-    if not dry_run:
-        if not yes:
-            jobs.confirm(f"remove {client_id!r} and discard {_held(result)}")
-        # Someone who was told that nothing is lost has not agreed to lose what arrived since.
-        result = jobs.run(url, path, {"discard": yes or result["count"] > 0}, "Discarding")
-    words = f"Would remove {client_id!r} and discard" if dry_run else f"Removed {client_id!r} and discarded"
-    _report(result, f"{words} {_held(result)}.", as_json)
+    with Routers(url) as routers:
+        if yes and not dry_run:
+            results = jobs.run(routers, path, {"discard": True}, "Discarding")
+        else:
+            results = jobs.run(routers, path, {"dry_run": True}, "Counting")
+        if not yes and not dry_run:
+            jobs.confirm(f"remove {client_id!r} and discard {_held(jobs.total(results))}")
+            # Someone who was told that nothing is lost has not agreed to lose what arrived since.
+            agreed = {router: {"discard": result["count"] > 0} for router, result in results.items()}
+            results = jobs.run(routers, path, {}, "Discarding", agreed)
+        words = f"Would remove {client_id!r} and discard" if dry_run else f"Removed {client_id!r} and discarded"
+        _report(jobs.total(results), f"{words} {_held(jobs.total(results))}.", as_json)
 
 
 def _held(result: dict[str, Any]) -> str:

@@ -26,6 +26,10 @@ class Mark(NamedTuple):
     events: int = 0
     digest: str = ""
 
+    def after(self, event: dict[str, Any]) -> "Mark":
+        content = self.digest.encode() + orjson.dumps(event, option=orjson.OPT_SORT_KEYS)
+        return Mark(self.events + 1, blake2b(content, digest_size=16).hexdigest())
+
 
 class Line(NamedTuple):
     number: int
@@ -50,8 +54,7 @@ def batches(read: Callable[[int], bytes]) -> Iterator[list[Line]]:
                 yield batch
                 raise BadLine(number, str(error)) from None
             if event is not None:
-                content = mark.digest.encode() + orjson.dumps(event, option=orjson.OPT_SORT_KEYS)
-                mark = Mark(mark.events + 1, blake2b(content, digest_size=16).hexdigest())
+                mark = mark.after(event)
                 batch.append(Line(number, event, mark))
             if len(batch) == BATCH_EVENTS:
                 yield batch

@@ -8,7 +8,8 @@ import orjson
 
 from tardis.cli import remote
 from tardis.cli.options import Past, url_option
-from tardis.cli.output import json_line, printable, say, some
+from tardis.cli.output import json_line, say, some
+from tardis.cli.routers import Routers
 from tardis_client import TardisError
 from tardis_client.protocol import check_name, check_pattern
 
@@ -29,13 +30,18 @@ def export(url: str | None, **given: str | None) -> None:
         check_pattern(wanted["type"])
     if "key" in wanted:
         check_name("key", wanted["key"])
-    asyncio.run(_export(url, wanted))
+    with Routers(url) as routers:
+        ends = asyncio.run(routers.each(lambda router: _export(router, wanted))).values()
+        horizon = max(filter(None, (history_from for _, history_from in ends)), default=None)
+        gone = f" Finished events from before {horizon} are gone." if horizon else ""
+        say(f"Exported {some(sum(count for count, _ in ends), 'event')}.{gone}")
 
 
-async def _export(url: str | None, wanted: dict[str, str]) -> None:
+async def _export(router: remote.Remote, wanted: dict[str, str]) -> tuple[int, str | None]:
+    """Returns how many events it printed, and where history begins if that left some out."""
     count, out, cause = 0, sys.stdout.buffer, "the router's answer ended early"
     try:
-        async with remote.connect(url) as router, router.stream("GET", "export", query=[*wanted.items()]) as response:
+        async with router.stream("GET", "export", query=[*wanted.items()]) as response:
             async for line in remote.lines(response):
                 item = orjson.loads(line)
                 if "seq" in item:
@@ -45,11 +51,9 @@ async def _export(url: str | None, wanted: dict[str, str]) -> None:
                     cause = item["error"]["message"]
                 else:
                     out.flush()
-                    gone = item["history_from"] and f" Finished events from before {item['history_from']} are gone."
-                    say(f"Exported {some(count, 'event')}.{gone or ''}")
-                    return
+                    return count, item["history_from"]
     except TardisError as error:
         if not count:
             raise
         cause = str(error)
-    raise click.ClickException(printable(f"the output is incomplete, at {some(count, 'event')}: {cause}"))
+    raise TardisError(f"the output is incomplete, at {some(count, 'event')}: {cause}")

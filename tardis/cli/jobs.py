@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
@@ -12,22 +12,30 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from tardis.cli import remote
 from tardis.cli.output import printable
-from tardis_client import Refused
+from tardis.cli.routers import Routers
+from tardis_client import Refused, TardisError
 
 
-def run(url: str | None, path: Sequence[str], body: dict[str, Any], doing: str) -> dict[str, Any]:
-    """Returns the job's result. A terminal shows a bar meanwhile."""
+def run(
+    routers: Routers,
+    path: Sequence[str],
+    body: dict[str, Any],
+    doing: str,
+    apart: Mapping[str, dict[str, Any]] | None = None,
+) -> dict[str, dict[str, Any]]:
+    """Returns the job's result at each router. A terminal shows a bar for each meanwhile.
+
+    `apart` names the routers to ask, each with more fields for its body.
+    """
     columns = TextColumn(doing), BarColumn(), TaskProgressColumn(), TextColumn("{task.fields[count]:,} events")
     bar = Progress(
         *columns, TimeElapsedColumn(), console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
     )
 
-    async def follow() -> dict[str, Any]:
+    async def follow(router: remote.Remote) -> dict[str, Any]:
         task = bar.add_task(doing, total=1, count=0)
-        async with (
-            remote.connect(url) as router,
-            router.stream("POST", *path, body=body, accept="application/x-ndjson") as response,
-        ):
+        whole = body | (apart[router.url] if apart else {})
+        async with router.stream("POST", *path, body=whole, accept="application/x-ndjson") as response:
             async for line in remote.lines(response):
                 step: dict[str, Any] = orjson.loads(line)
                 if "error" in step:
@@ -35,10 +43,21 @@ def run(url: str | None, path: Sequence[str], body: dict[str, Any], doing: str) 
                 if "progress" not in step:
                     return step
                 bar.update(task, completed=step["progress"], count=step["count"])
-        raise click.ClickException("the router's answer ended early, so only part of the work may be done")
+        raise TardisError("the router's answer ended early, so only part of the work may be done")
 
     with bar:
-        return asyncio.run(follow())
+        return asyncio.run(routers.each(follow, apart))
+
+
+def total(results: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
+    """Counts are added up. History reaches back only as far as the shortest does."""
+    every = list(results.values())
+    summed = every[0] | {
+        name: sum(each[name] for each in every) for name in ("count", "pending", "dead") if name in every[0]
+    }
+    if "history_from" in summed:
+        summed["history_from"] = max(filter(None, (each["history_from"] for each in every)), default=None)
+    return summed
 
 
 def confirm(what: str) -> None:

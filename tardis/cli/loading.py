@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from itertools import count
 from typing import Any
 
 from tardis.cli.bookmark import Bookmark, Doubt
@@ -10,10 +11,25 @@ from tardis.cli.event_lines import BadLine, Line
 from tardis.cli.output import say, some
 from tardis.cli.remote import Remote
 from tardis_client import Refused, TardisError
+from tardis_client.protocol import Shard, shard_of
 
 PAUSE = 1.0
 """Before the router is asked about an unanswered batch, which may still be on its way."""
 _UNANSWERED = ("unreachable", "unavailable", "outcome_unknown", "internal")
+
+
+async def patiently(attempt: Callable[[], Awaitable[Any]], timeout: float, *also: str) -> Any:
+    deadline = None
+    while True:
+        try:
+            return await attempt()
+        except TardisError as error:
+            if error.code not in (*_UNANSWERED, *also) or (deadline and time.monotonic() > deadline):
+                raise
+            if deadline is None:
+                deadline = time.monotonic() + timeout
+                say(f"Trying again for {timeout:g} s (--timeout): {error}")
+        await asyncio.sleep(PAUSE)
 
 
 class Loader:
@@ -23,9 +39,12 @@ class Loader:
     long as history lasts. An id for each would use up `limits.remembered_ids`, which all publishers share.
     """
 
-    def __init__(self, router: Remote, bookmark: Bookmark, publisher: str | None, timeout: float) -> None:
+    def __init__(
+        self, router: Remote, shard: Shard | None, bookmark: Bookmark, publisher: str | None, timeout: float
+    ) -> None:
         self.published = self.duplicates = self.untaken = 0
         self._router = router
+        self._shard = shard or Shard(0, 1)
         self._bookmark = bookmark
         self._publisher = publisher
         self._timeout = timeout
@@ -34,15 +53,15 @@ class Loader:
     async def resume(self) -> None:
         """Find out what became of the batch that the last run left unanswered."""
         if doubt := self._bookmark.doubt:
-            count = doubt.end.events - self._bookmark.done.events
+            unsure = doubt.end.events - self._bookmark.done.events
             await asyncio.sleep(PAUSE)
-            if not await self._patiently(self._settle):
-                say(f"The last run ended while sending {some(count, 'event')}. They are sent again.")
+            if not await patiently(self._settle, self._timeout):
+                say(f"The last run ended while sending {some(unsure, 'event')}. They are sent again.")
 
     async def store(self, lines: list[Line]) -> None:
         """A refused batch is halved until the refused line stands alone, so all before that line are stored."""
         try:
-            await self._patiently(lambda: self._send(lines), *(["limit_reached"] if len(lines) == 1 else []))
+            await patiently(lambda: self._send(lines), self._timeout, *(["limit_reached"] if len(lines) == 1 else []))
         except Refused as refusal:
             if self._bookmark.doubt:
                 raise
@@ -50,19 +69,6 @@ class Loader:
                 raise BadLine(lines[0].number, str(refusal)) from None
             await self.store(lines[: len(lines) // 2])
             await self.store(lines[len(lines) // 2 :])
-
-    async def _patiently(self, attempt: Callable[[], Awaitable[Any]], *also: str) -> Any:
-        deadline = None
-        while True:
-            try:
-                return await attempt()
-            except TardisError as error:
-                if error.code not in (*_UNANSWERED, *also) or (deadline and time.monotonic() > deadline):
-                    raise
-                if deadline is None:
-                    deadline = time.monotonic() + self._timeout
-                    say(f"Trying again for {self._timeout:g} s (--timeout): {error}")
-            await asyncio.sleep(PAUSE)
 
     async def _send(self, lines: list[Line]) -> None:
         bookmark = self._bookmark
@@ -72,7 +78,7 @@ class Loader:
         events = [line.event | {"publisher": self._publisher or line.event.get("publisher", "cli")} for line in lines]
         bare = next((index for index, event in enumerate(events) if "id" not in event), None)
         if bare is not None:
-            events[bare]["id"] = f"{bookmark.run}-{lines[bare].mark.events}-{lines[-1].mark.digest[:8]}"
+            events[bare]["id"] = self._own_id(f"{bookmark.run}-{lines[bare].mark.events}-{lines[-1].mark.digest[:8]}")
         telling = [bare] if bare is not None else [0, -1] if self._last_seq else []
         bookmark.save(bookmark.done, Doubt(lines[-1].mark, [events[index]["id"] for index in telling], self._last_seq))
         try:
@@ -90,6 +96,11 @@ class Loader:
             self.published += not receipt["duplicate"]
             self._last_seq = self._last_seq if receipt["duplicate"] else receipt["seq"]
             self.untaken += not (receipt["duplicate"] or receipt["subscribers"])
+
+    def _own_id(self, stem: str) -> str:
+        """An id that this shard takes."""
+        ids = (f"{stem}-{number}" if number else stem for number in count())
+        return next(made for made in ids if shard_of(made, self._shard.shards) == self._shard.shard)
 
     async def _settle(self) -> bool:
         """Ends the doubt, and returns whether the batch was stored."""

@@ -42,7 +42,9 @@ class Past(click.ParamType[str]):
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Only say how many events it would affect.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
-url_option = click.option("--url", metavar="URL", help=f"The router.  [default: TARDIS_URL, or {DEFAULT_URL}]")
+url_option = click.option(
+    "--url", metavar="URL", help=f"The router, or several with spaces between.  [default: TARDIS_URL, or {DEFAULT_URL}]"
+)
 client_id_option = click.option("--id", "client_id", metavar="ID", required=True, help="The client id.")
 types_argument = click.argument("types", metavar="TYPE...", nargs=-1, required=True)
 since_option = click.option(

@@ -5,7 +5,7 @@ import os
 import signal
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import AsyncExitStack, ExitStack
 from itertools import chain
 from pathlib import Path
@@ -16,11 +16,13 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from tardis.cli import remote
 from tardis.cli.bookmark import Bookmark, default_path
+from tardis.cli.dealing import dealt
 from tardis.cli.event_lines import BadLine, Line, batches
-from tardis.cli.loading import Loader
+from tardis.cli.loading import Loader, patiently
 from tardis.cli.output import print_json, printable, say, some
 from tardis_client import TardisError
-from tardis_client.protocol import Invalid
+from tardis_client.endpoint import Endpoint
+from tardis_client.protocol import Invalid, show_shard
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -61,8 +63,10 @@ def publish_file(
 
         # Only requests run on the loop: reading may block for as long as it likes.
         runner, connection = ending.enter_context(asyncio.Runner()), AsyncExitStack()
-        router = runner.run(connection.enter_async_context(remote.connect(url, timeout)))
+        runner.run(remote.reach(url, timeout))
         ending.callback(lambda: runner.run(connection.aclose()))
+        endpoints = sorted(Endpoint.resolve(url, None, None), key=str)
+        routers = [runner.run(connection.enter_async_context(remote.session(endpoint))) for endpoint in endpoints]
         bar = ending.enter_context(_bar())
         task = bar.add_task("", total=status.st_size if is_file else None, count=0)
 
@@ -71,7 +75,7 @@ def publish_file(
             bar.advance(task, len(chunk))
             return chunk
 
-        bookmark, interrupts = None, _Interrupts()
+        bookmarks, loaders, interrupts = dict[str, Bookmark](), dict[str, Loader](), _Interrupts()
         try:
             unread = filter(None, batches(read))
             if (first := next(unread, None)) is None:
@@ -79,51 +83,67 @@ def publish_file(
                 print_json({"published": 0, "duplicates": 0, "skipped": 0})
                 return
             source = os.path.realpath(name) if is_named else first[0].mark.digest
-            path = bookmark_at or default_path(str(router.url), source)
-            bookmark = ending.enter_context(Bookmark(path, str(router.url), afresh=again))
-            loader = Loader(router, bookmark, publisher, timeout)
-            runner.run(loader.resume())
-            skipped = bookmark.done.events
-            for batch in _past(bookmark, chain([first], unread), shown):
+            numbers = {router.url: runner.run(patiently(router.shard, timeout)) for router in routers}
+            for position, router in enumerate(routers):
+                path, place, shard = bookmark_at, router.url, numbers[router.url]
+                if len(routers) > 1:  # Which lines are this router's depends on all of these.
+                    path = path and Path(f"{path}.{position}")
+                    place += f" ({show_shard(shard)}, at place {position + 1} in a list of {len(routers)})"
+                bookmark = Bookmark(path or default_path(router.url, source), place, afresh=again)
+                bookmarks[router.url] = ending.enter_context(bookmark)
+                loaders[router.url] = Loader(router, shard, bookmark, publisher, timeout)
+                runner.run(loaders[router.url].resume())
+            skipped = _done(bookmarks.values())
+            for address, batch in _past(bookmarks, dealt(chain([first], unread), numbers), shown):
                 with interrupts:
-                    runner.run(loader.store(batch))
-                bar.update(task, count=bookmark.done.events)
+                    runner.run(loaders[address].store(batch))
+                bar.update(task, count=_done(bookmarks.values()))
         except BadLine as error:
-            raise _stopped(f"{shown}, {error}", bookmark) from None
+            raise _stopped(f"{shown}, {error}", bookmarks.values()) from None
         except TardisError as error:
-            raise _stopped(str(error), bookmark) from None
+            raise _stopped(str(error), bookmarks.values()) from None
         except KeyboardInterrupt:
-            raise _stopped("interrupted", bookmark) from None
-        if not is_named and not bookmark_at:
-            path.unlink()
-    print_json({"published": loader.published, "duplicates": loader.duplicates, "skipped": skipped})
+            raise _stopped("interrupted", bookmarks.values()) from None
+        for bookmark in () if is_named or bookmark_at else bookmarks.values():
+            bookmark.path.unlink()
+    counts = {name: sum(getattr(loader, name) for loader in loaders.values()) for name in ("published", "duplicates")}
+    print_json(counts | {"skipped": skipped})
     if skipped:
         say(f"Skipped {some(skipped, 'event')} that an earlier run published; --again publishes all of them.")
-    if loader.untaken:
-        say(f"Stored {some(loader.untaken, 'event')} that nobody subscribes to yet.")
+    if untaken := sum(loader.untaken for loader in loaders.values()):
+        say(f"Stored {some(untaken, 'event')} that nobody subscribes to yet.")
 
 
-def _past(bookmark: Bookmark, unread: Iterator[list[Line]], shown: str) -> Iterator[list[Line]]:
-    """What follows the bookmark, once all before it has proved to be what was published."""
-    done = bookmark.done
-    reached = not done.events
-    for batch in unread:
-        reached = reached or any(line.mark == done for line in batch)
-        if new := [line for line in batch if line.mark.events > done.events]:
-            if not reached:
+def _past(
+    bookmarks: Mapping[str, Bookmark], unread: Iterator[dict[str, list[Line]]], shown: str
+) -> Iterator[tuple[str, list[Line]]]:
+    """What follows each router's bookmark, once all before it has proved to be what was published."""
+    marks = {url: bookmark.done for url, bookmark in bookmarks.items()}
+    ahead = {url for url, done in marks.items() if done.events}
+    for url, batch in chain.from_iterable(parts.items() for parts in unread):
+        if url in ahead and any(line.mark == marks[url] for line in batch):
+            ahead.remove(url)
+        if new := [line for line in batch if line.mark.events > marks[url].events]:
+            if url in ahead:
                 break
-            yield new
-    if not reached:
+            yield url, new
+    if ahead:
+        count = some(sum(done.events for done in marks.values()), "event")
         raise Invalid(
-            f"{shown} no longer begins with the {some(done.events, 'event')} that an earlier run published from it; "
+            f"{shown} no longer begins with the {count} that an earlier run published from it; "
             "put them back as they were, or pass --again to publish all of it"
         )
 
 
-def _stopped(cause: str, bookmark: Bookmark | None) -> click.ClickException:
-    if bookmark is None or not (bookmark.done.events or bookmark.doubt):
+def _done(bookmarks: Collection[Bookmark]) -> int:
+    return sum(bookmark.done.events for bookmark in bookmarks)
+
+
+def _stopped(cause: str, bookmarks: Collection[Bookmark]) -> click.ClickException:
+    done, doubt = _done(bookmarks), any(bookmark.doubt for bookmark in bookmarks)
+    if not (done or doubt):
         return click.ClickException(printable(f"{cause} (nothing was published)"))
-    so_far = f"{'at least ' if bookmark.doubt else ''}{some(bookmark.done.events, 'event')} published so far"
+    so_far = f"{'at least ' if doubt else ''}{some(done, 'event')} published so far"
     return click.ClickException(printable(f"{cause} ({so_far}; run it again, without --again, to go on from there)"))
 
 

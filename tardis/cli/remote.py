@@ -13,6 +13,8 @@ from yarl import URL
 from tardis_client import CannotConnect, Refused, TardisError
 from tardis_client.connector import describe
 from tardis_client.endpoint import Endpoint
+from tardis_client.protocol import Shard
+from tardis_client.shards import number_in
 
 REACH_WITHIN = 4.0
 ANSWER_WITHIN = 35.0
@@ -37,6 +39,13 @@ class Remote:
         """Fail soon unless a router answers. The library would go on trying, and a real call may wait long."""
         await _first([self._reach(url, min(within, REACH_WITHIN)) for url in self._endpoint.urls])
 
+    async def shard(self) -> Shard | None:
+        """Asked where no token is needed: one that may publish need not be one that may view the status."""
+        try:
+            return number_in(await self._call("GET", ["healthz"], ANSWER_WITHIN))
+        except Refused as refusal:
+            raise Refused(f"{self.url}: {refusal}", refusal.code) from None
+
     async def get(self, *path: str, query: Query | None = None) -> Any:
         return await self._call("GET", ["v1", *path], ANSWER_WITHIN, query=query)
 
@@ -50,13 +59,17 @@ class Remote:
         timeout = aiohttp.ClientTimeout(total=None, connect=REACH_WITHIN)
         return self._open(method, ["v1", *path], timeout, query, body, accept)
 
-    async def follow(self, *path: str, query: Query | None = None) -> AsyncGenerator[Any, None]:
-        """The messages of a stream of server-sent events, for ever. Each loss of the router gives one None."""
+    async def follow(self, *path: str, query: Query | None = None, wait: bool = False) -> AsyncGenerator[Any, None]:
+        """The messages of a stream of server-sent events, for ever. Each loss of the router gives one None.
+
+        With `wait`, so does a router that is not there at the start.
+        """
         limits = aiohttp.ClientTimeout(total=None, connect=REACH_WITHIN, sock_read=ANSWER_WITHIN)
-        ever_heard = False
+        ever_heard = heard = wait
         while True:
-            heard = False
             try:
+                if wait:
+                    await self.reach()
                 async with self._open("GET", ["v1", *path], limits, query, None, "text/event-stream") as response:
                     async for line in lines(response):
                         if line.startswith(b"data:"):
@@ -67,6 +80,7 @@ class Remote:
                     raise
             if heard:
                 yield None
+            heard = False
             await asyncio.sleep(RECONNECT_EVERY)
 
     async def _reach(self, url: URL, within: float) -> None:
@@ -97,7 +111,7 @@ class Remote:
             return await asyncio.wait_for(_first(list(map(leads, self._endpoint.urls))), LEAD_WITHIN)
         except TimeoutError:
             why = "; ".join(troubles.get(url, f"{url} does not answer") for url in self._endpoint.urls)
-            raise CannotConnect(f"no router leads at {self.url}: {why}", "unreachable") from None
+            raise self._unreachable(f"none of its addresses leads: {why}") from None
 
     async def _call(
         self,
@@ -158,7 +172,9 @@ class Remote:
 
     def _unreachable(self, cause: str) -> CannotConnect:
         way_out = "start it with `tardis serve`, or set --url or TARDIS_URL"
-        return CannotConnect(f"cannot reach the router at {self.url}: {cause}; {way_out}", "unreachable")
+        error = CannotConnect(f"cannot reach the router at {self.url}: {cause}; {way_out}", "unreachable")
+        error.add_note(cause)  # For an account of several routers.
+        return error
 
     def _not_a_router(self, status: int) -> CannotConnect:
         message = f"{self.url} is not a Tardis router (it answered {status}); check --url or TARDIS_URL"
@@ -194,19 +210,35 @@ async def lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
 
 
 @asynccontextmanager
-async def connect(url: str | None, within: float = REACH_WITHIN) -> AsyncIterator[Remote]:
-    """Gives a router that has just answered."""
-    endpoint = Endpoint.resolve(url, None, None)
+async def session(endpoint: Endpoint) -> AsyncIterator[Remote]:
     # No connection is kept: one that the router closed meanwhile would fail the next call.
     async with aiohttp.ClientSession(
         headers=endpoint.headers, connector=aiohttp.TCPConnector(force_close=True)
     ) as http:
-        remote = Remote(http, endpoint)
-        await remote.reach(within)
-        yield remote
+        yield Remote(http, endpoint)
+
+
+@asynccontextmanager
+async def connect_to(endpoint: Endpoint, within: float = REACH_WITHIN) -> AsyncIterator[Remote]:
+    """Gives a router that has just answered."""
+    async with session(endpoint) as router:
+        await router.reach(within)
+        yield router
+
+
+def connect(url: str | None, within: float = REACH_WITHIN) -> AbstractAsyncContextManager[Remote]:
+    """For a command that has no meaning for a list of routers."""
+    first, *others = Endpoint.resolve(url, None, None)
+    if others:
+        raise CannotConnect(f"this command works on one router at a time; name it, as in --url {first}", "bad_url")
+    return connect_to(first, within)
 
 
 async def reach(url: str | None, within: float = REACH_WITHIN) -> None:
-    """For a command that goes on with the library."""
-    async with connect(url, within):
-        pass
+    """For a command that goes on with the library. One router of a list is enough."""
+
+    async def one(endpoint: Endpoint) -> None:
+        async with connect_to(endpoint, within):
+            pass
+
+    await _first(list(map(one, Endpoint.resolve(url, None, None))))

@@ -12,17 +12,21 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from tardis.cli import remote
+from tardis.cli.merged_status import merged
 from tardis.cli.options import json_option, url_option
 from tardis.cli.output import print_json, say
+from tardis.cli.routers import Routers
 from tardis.cli.signals import until_stopped
 from tardis.cli.stdout import Stdout
-from tardis.cli.tables import cell, moment, terminal
+from tardis.cli.tables import cell, moment, new_table, terminal
+from tardis_client.protocol import show_shard
+from tardis_client.shards import number_in
 
 COUNTS = ("nodes", "published", "delivered", "acked", "pending", "in_flight", "dead")
 SHOWN_SUBSCRIPTIONS = 10
-URGENT = ("storage", "dead", "blocked_key")
+URGENT = ("storage", "dead", "blocked_key", "numbering")
 LOST = "Lost the router; trying again."
+ROUTER_COUNTS = ("nodes", "published", "pending", "in_flight", "dead")
 
 
 @click.command()
@@ -34,12 +38,12 @@ def status(watch: bool, as_json: bool, url: str | None) -> None:
     if watch:
         asyncio.run(until_stopped(_watch(url, as_json), Stdout().reader_left))
         return
+    with Routers(url) as routers:
+        (print_json if as_json else show)(asyncio.run(fetch(routers)))
 
-    async def fetch() -> Any:
-        async with remote.connect(url) as router:
-            return await router.get("status")
 
-    (print_json if as_json else show)(asyncio.run(fetch()))
+async def fetch(routers: Routers) -> dict[str, Any]:
+    return merged(routers.urls, await routers.each(lambda router: router.get("status")))
 
 
 def show(report: dict[str, Any]) -> None:
@@ -49,9 +53,15 @@ def show(report: dict[str, Any]) -> None:
 async def _watch(url: str | None, as_json: bool) -> None:
     """A terminal is redrawn in place. A pipe gets each new report after the last."""
     console, redraws = terminal(), sys.stdout.isatty() and not as_json
-    async with remote.connect(url) as router, aclosing(router.follow("status", "stream")) as reports:
+    routers, latest = Routers(url), dict[str, Any]()
+    async with aclosing(routers.follow("status", "stream")) as reports:
         with Live(console=console, auto_refresh=False) if redraws else nullcontext() as live:
-            async for report in reports:
+            async for source, news in reports:
+                latest[source] = news
+                if len(latest) < len(routers.urls):
+                    continue
+                answering = {url: latest[url] for url in routers.urls if latest[url]}
+                report = merged(routers.urls, answering) if answering else None
                 if live:
                     # More rows than the screen has would take longer to lay out than the next report to come.
                     parts = _parts(report, console.height) if report else [Text(LOST, "bold red")]
@@ -69,6 +79,8 @@ def _parts(report: dict[str, Any], most: int | None = None) -> Iterator[Renderab
     clients, notes = report["clients"][:most], list(_notes(report))
     table = _table(clients) if clients else Text("No client ids yet. Try: tardis publish greeting hello")
     gap = [Text()] if notes else []
+    if "routers" in report:
+        yield from (_routers(report["routers"]), Text())
     yield from [*notes[: most // 2], *gap, table] if most else [table, *gap, *notes]
 
 
@@ -78,12 +90,33 @@ def _notes(report: dict[str, Any]) -> Iterator[Text]:
     for item in report["attention"]:
         subject = item.get("client") or item.get("type")
         yield cell(
-            f"  {f'{subject}: ' if subject else ''}{item['message']}", "red" if item["kind"] in URGENT else "yellow"
+            f"  {f'{subject}: ' if subject else ''}{item['message']}{_where(item)}",
+            "red" if item["kind"] in URGENT else "yellow",
         )
     if report["attention_more"]:
         yield Text(f"  and {report['attention_more']:,} more", "dim")
     for repair in report["repairs"]:
-        yield cell(f"Repair at {moment(repair['time'])}: {repair['message']}", "red" if repair["lost"] else "yellow")
+        yield cell(
+            f"Repair at {moment(repair['time'])}: {repair['message']}{_where(repair)}",
+            "red" if repair["lost"] else "yellow",
+        )
+
+
+def _where(item: dict[str, Any]) -> str:
+    return f" (at {item['router']})" if "router" in item else ""
+
+
+def _routers(routers: list[dict[str, Any]]) -> Table:
+    table = new_table("router", "")
+    for name in ROUTER_COUNTS:
+        table.add_column(name.replace("_", " "), justify="right", no_wrap=True)
+    for router in routers:
+        if report := router["status"]:
+            counts = [Text(f"{report['totals'][name]:,}") for name in ROUTER_COUNTS]
+            table.add_row(cell(router["url"], "bold"), cell(show_shard(number_in(report))), *counts)
+        else:
+            table.add_row(cell(router["url"], "bold"), Text("no answer", "red"))
+    return table
 
 
 def _table(clients: list[dict[str, Any]]) -> Table:

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from tardis.cli import remote
 from tardis.cli.options import json_option, url_option
 from tardis.cli.output import json_line, printable, say
+from tardis.cli.routers import Routers
 from tardis.cli.signals import until_stopped
 from tardis.cli.stdout import Stdout
 from tardis_client.protocol import check_pattern
@@ -31,16 +31,17 @@ def tail(types: tuple[str, ...], count: int | None, as_json: bool, url: str | No
     stdout = Stdout()
 
     async def watch() -> None:
-        left, greeted = count or sys.maxsize, False
-        async with remote.connect(url) as router, aclosing(router.follow("tail", query=query)) as messages:
-            async for message in messages:
+        left, routers, watched = count or sys.maxsize, Routers(url), set[str]()
+        async with aclosing(routers.follow("tail", query=query)) as messages:
+            async for source, message in messages:
+                which = f" at {source}" if routers.is_list else ""
                 if message is None:
-                    say("Lost the router. Events that pass until it is back are not shown.")
-                    greeted = False
+                    say(f"Lost the router{which}. Events that pass until it is back are not shown.")
+                    watched.discard(source)
                     continue
-                if not greeted:
-                    say("Watching. Ctrl-C stops.")
-                    greeted = True
+                if source not in watched:
+                    say(f"Watching{which}. Ctrl-C stops.")
+                    watched.add(source)
                 if events := message["events"][:left]:
                     stdout.write("\n".join(map(json_line if as_json else _line, events)))
                 if message["missed"]:

@@ -7,9 +7,9 @@ from typing import Any
 import click
 from rich.text import Text
 
-from tardis.cli import remote
 from tardis.cli.options import json_option, url_option
 from tardis.cli.output import print_json, some
+from tardis.cli.routers import Routers
 from tardis.cli.tables import cell, moment, terminal
 from tardis_client.protocol import check_name
 
@@ -50,27 +50,30 @@ def trace(event_id: str, seq: int | None, as_json: bool, url: str | None) -> Non
     For each client id: its state, and each attempt with its node, time, outcome and error.
     """
     check_name("event id", event_id)
+    with Routers(url) as routers:
+        found = asyncio.run(fetch(routers, event_id, seq, whole=as_json))
+        for event in found if as_json else ():
+            print_json(event)
+        if not as_json:
+            show(found)
 
-    async def ask() -> Any:
-        async with remote.connect(url) as router:
-            return await fetch(router, event_id, seq, whole=as_json)
 
-    (print_json if as_json else show)(asyncio.run(ask()))
-
-
-async def fetch(router: remote.Remote, event_id: str, seq: int | None = None, *, whole: bool = False) -> Any:
+async def fetch(routers: Routers, event_id: str, seq: int | None = None, *, whole: bool = False) -> list[Any]:
+    """An event that was sent to another router after a failure may be at both."""
     query = ([("seq", str(seq))] if seq else []) + ([] if whole else [("preview", str(PREVIEW))])
-    return await router.get("events", event_id, query=query)
+    found = await routers.each(lambda router: router.get("events", event_id, query=query))
+    return [event | routers.label(url) for url, event in found.items()]
 
 
-def show(event: dict[str, Any]) -> None:
-    terminal().print(Text("\n").join(_lines(event)), soft_wrap=True)
+def show(found: list[Any]) -> None:
+    terminal().print(Text("\n\n").join(Text("\n").join(_lines(event)) for event in found), soft_wrap=True)
 
 
 def _lines(event: dict[str, Any]) -> Iterator[Text]:
     cut = f"... ({event['payload_length']:,} characters; --json gives all)" if "payload_length" in event else ""
     facts = [
         ("id", f"{event['id']} (seq {event['seq']})"),
+        ("router", event.get("router")),
         ("type", event["type"]),
         ("key", event["key"]),
         ("published", f"{moment(event['published_at'])} by {event['publisher']}"),

@@ -167,7 +167,7 @@ async def test_a_run_killed_with_a_request_unanswered_is_finished_by_the_next(st
             )
             proxy.stall(lost)
             os.write(feed.fileno(), "".join(lines[5:10]).encode())
-            await until(lambda: proxy.accepted == 3 and len(stored(router, "t")) == (10 if lost == DOWN else 5))
+            await until(lambda: proxy.accepted == 4 and len(stored(router, "t")) == (10 if lost == DOWN else 5))
             first.kill()
         proxy.cut()
         proxy.resume()

@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from typing import ClassVar
 
-from tardis.cli import remote
+from tardis.cli.routers import Routers
 from tardis_client import Client, Event
 
 Publish = Callable[..., Awaitable[object]]
@@ -83,8 +83,10 @@ class TardisDriver(Driver):
             handle(event.payload)
 
         async def finished() -> bool:
-            return not (await router.get("clients", self.consumer_id))["pending"]
+            with Routers(self.url) as routers:
+                states = await routers.each(lambda router: router.get("clients", self.consumer_id))
+            return not any(state["pending"] for state in states.values())
 
-        async with remote.connect(self.url) as router, client:
+        async with client:
             await client.ready()
             yield finished

@@ -10,12 +10,14 @@ from typing import Any
 
 import click
 
+from tardis.cli import remote
 from tardis.cli import trace as tracing
 from tardis.cli.options import Duration, discard_option, since_option, types_argument
 from tardis.cli.output import json_line, say
 from tardis.cli.publish import event_options, nobody_subscribes, send
+from tardis.cli.routers import Routers
 from tardis.cli.shell.session import Listening, Session
-from tardis.cli.status import show
+from tardis.cli.status import fetch, show
 from tardis.cli.unsubscribe import end_subscriptions
 from tardis_client.protocol import check_name, matches
 
@@ -72,7 +74,7 @@ async def publish(session: Session, event_type: str, payload: str, **options: An
 
     PAYLOAD is the rest of the line as typed, so options go before TYPE. Single quotes around all of it are dropped.
     """
-    await session.router.reach(options["timeout"])
+    await remote.reach(session.url, options["timeout"])
     receipt = await send(session.client, event_type, payload, options)
     session.print(json_line(receipt._asdict()))
     watched = any(matches(pattern, event_type) for pattern in session.listening.watched)
@@ -101,7 +103,8 @@ async def unsubscribe(session: Session, types: tuple[str, ...], discard: bool) -
     now = session.listening
     kept = {pattern: since for pattern, since in now.subscribed.items() if pattern not in types}
     async with session.changing(replace(now, subscribed=kept)):
-        say(await end_subscriptions(session.router, now.client_id, types, discard=discard))
+        with Routers(session.url) as routers:
+            say(await end_subscriptions(routers, now.client_id, types, discard=discard))
 
 
 @COMMANDS.command("watch")
@@ -133,23 +136,26 @@ async def act_as(session: Session, client_id: str) -> None:
 @click.argument("client_ids", metavar="[ID]...", nargs=-1)
 async def status(session: Session, client_ids: tuple[str, ...]) -> None:
     """Show client ids with their subscriptions and counts."""
-    await session.router.reach()
-    report = await session.router.get("status")
+    with Routers(session.url) as routers:
+        show(_only(client_ids, await fetch(routers)))
+
+
+def _only(client_ids: tuple[str, ...], report: dict[str, Any]) -> dict[str, Any]:
     known = {client["id"]: client for client in report["clients"]}
     if unknown := set(client_ids) - known.keys():
         raise click.ClickException(f"the router knows no client id {min(unknown)!r}")
     if client_ids:
         items = [item for item in report["attention"] if item.get("client") in client_ids or item["kind"] == "storage"]
         report |= {"clients": [known[name] for name in client_ids], "attention": items, "attention_more": 0}
-    show(report)
+    return report
 
 
 @COMMANDS.command("trace")
 @click.argument("event_id", metavar="EVENT_ID")
 async def trace(session: Session, event_id: str) -> None:
     """Show what happened to an event."""
-    await session.router.reach()
-    tracing.show(await tracing.fetch(session.router, check_name("event id", event_id)))
+    with Routers(session.url) as routers:
+        tracing.show(await tracing.fetch(routers, check_name("event id", event_id)))
 
 
 @COMMANDS.command("wait")

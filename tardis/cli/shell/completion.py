@@ -11,8 +11,10 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
 from tardis.cli.output import printable
+from tardis.cli.routers import Routers
 from tardis.cli.shell.commands import COMMANDS
 from tardis.cli.shell.session import Session
+from tardis.cli.status import fetch
 from tardis_client import TardisError
 
 ASK_WITHIN = 2.0
@@ -34,7 +36,7 @@ class Names(Completer):
     ) -> AsyncGenerator[Completion, None]:
         if " " in document.text_before_cursor:
             with suppress(TardisError, TimeoutError):  # The names from last time will do.
-                self._clients = (await asyncio.wait_for(self._session.router.get("status"), ASK_WITHIN))["clients"]
+                self._clients = (await asyncio.wait_for(fetch(Routers(self._session.url)), ASK_WITHIN))["clients"]
         for completion in self.get_completions(document, complete_event):
             yield completion
 

@@ -11,6 +11,7 @@ from prompt_toolkit.patch_stdout import patch_stdout
 from tardis.cli import remote
 from tardis.cli.options import url_option
 from tardis.cli.output import printable, say, start_client_logging
+from tardis.cli.routers import Routers
 from tardis.cli.shell.commands import execute
 from tardis.cli.shell.lines import Piped, Prompt
 from tardis.cli.shell.session import Session
@@ -31,27 +32,27 @@ def shell(client_id: str, url: str | None) -> None:
 
 
 async def _run(client_id: str, url: str | None, *, interactive: bool) -> None:
-    async with remote.connect(url) as router:
-        session = Session(router, client_id, interactive=interactive)
-        # Raw, for the table's colours. Everything that others wrote has been through `printable`.
-        with patch_stdout(raw=True) if interactive else nullcontext():
-            start_client_logging()
-            stop_on_signal(session.ended.set)
-            working = asyncio.create_task(_converse(session) if interactive else _follow_script(session))
-            ended = asyncio.create_task(session.ended.wait())
-            await asyncio.wait([working, ended], return_when=asyncio.FIRST_COMPLETED)
-            working.cancel()
-            await asyncio.wait([working])
-            await session.client.close()
-        if session.failure:
-            raise session.failure
-        if not working.cancelled() and not isinstance(working.exception(), EOFError):
-            working.result()
+    await remote.reach(url)
+    session = Session(" ".join(Routers(url).urls), client_id, interactive=interactive)
+    # Raw, for the table's colours. Everything that others wrote has been through `printable`.
+    with patch_stdout(raw=True) if interactive else nullcontext():
+        start_client_logging()
+        stop_on_signal(session.ended.set)
+        working = asyncio.create_task(_converse(session) if interactive else _follow_script(session))
+        ended = asyncio.create_task(session.ended.wait())
+        await asyncio.wait([working, ended], return_when=asyncio.FIRST_COMPLETED)
+        working.cancel()
+        await asyncio.wait([working])
+        await session.client.close()
+    if session.failure:
+        raise session.failure
+    if not working.cancelled() and not isinstance(working.exception(), EOFError):
+        working.result()
 
 
 async def _converse(session: Session) -> None:
     await session.client.ready()
-    say(f"Connected to {session.router.url}. Type `help` for the commands; Tab completes.")
+    say(f"Connected to {session.url}. Type `help` for the commands; Tab completes.")
     prompt = Prompt(session)
     command: asyncio.Task[None] | None = None
     asyncio.get_running_loop().add_signal_handler(signal.SIGINT, lambda: command and command.cancel())

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
+from tardis.cli import remote
 from tardis.cli.output import json_line, printable
-from tardis.cli.remote import Remote
 from tardis.cli.stdout import Stdout
 from tardis.cli.subscribe import close_unhandled
 from tardis_client import Client, Event
@@ -22,8 +22,8 @@ class Listening:
 class Session:
     """`client` always declares exactly what `listening` says. A handler cannot be removed, so a change is a new one."""
 
-    def __init__(self, router: Remote, client_id: str, *, interactive: bool) -> None:
-        self.router = router
+    def __init__(self, url: str, client_id: str, *, interactive: bool) -> None:
+        self.url = url
         self.interactive = interactive
         self.listening = Listening(client_id)
         self.client = self._new_client(self.listening)
@@ -42,7 +42,7 @@ class Session:
     async def changing(self, listening: Listening) -> AsyncIterator[None]:
         """The same, and the change is also undone if the block fails."""
         client = self._new_client(listening)
-        await self.router.reach()
+        await remote.reach(self.url)
         try:
             await self._replace(client)
             await client.ready()
@@ -63,7 +63,7 @@ class Session:
         self.client = await client.__aenter__()
 
     def _new_client(self, listening: Listening) -> Client:
-        client = Client(listening.client_id, url=str(self.router.url), concurrency=1, grace=2)
+        client = Client(listening.client_id, url=self.url, concurrency=1, grace=2)
 
         async def show(event: Event) -> None:
             try:
