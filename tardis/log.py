@@ -24,7 +24,7 @@ RETRY_AFTER = 0.2
 MAX_UNWRITTEN = 8 * 1024 * 1024
 """Publishers wait while this much is queued for the disk."""
 CACHE_SIZE = 8 * 1024 * 1024
-DELETES_AT_ONCE = 100
+EXPIRE_AT_ONCE = 20_000
 
 
 class Until(Enum):
@@ -61,7 +61,7 @@ class Log:
         self._waiters: list[Waiter] = []
         self._at_batch_end: list[Callable[[], None]] = []
         self._copies = Copies()
-        self._must_commit = self._sweeping = False
+        self._must_commit = False
         self._work = asyncio.Event()
         self._progress = asyncio.Event()
         # Two generations of recent event records, so that live delivery reads no disk.
@@ -96,11 +96,6 @@ class Log:
     def wake(self, *, commit: bool = False) -> None:
         """Have a batch considered. With `commit`, one is written even if it holds nothing but the time."""
         self._must_commit |= commit
-        self._work.set()
-
-    def sweep(self) -> None:
-        """Delete the expired files. Until this is called, they wait to be reused for new events."""
-        self._sweeping = True
         self._work.set()
 
     def after(self, until: Until, result: Result) -> asyncio.Future[Result]:
@@ -146,8 +141,7 @@ class Log:
             waiters, self._waiters = self._waiters, []
             self._work.clear()
             copies = self._copies
-            copies.expired += ledger.events.take_expired(len(copies.events) + self._sweeping * DELETES_AT_ONCE)
-            self._sweeping &= bool(ledger.events.expired)
+            copies.expired += ledger.events.take_expired(EXPIRE_AT_ONCE)
             if batch or copies.expired or self.copies_fault or (waiters and self._store.shared):
                 events = list(copies.events.values())
                 waiters = await self._write(batch, waiters)
@@ -157,7 +151,7 @@ class Log:
                     _fail(future, self.copies_fault)
                 elif not future.done():
                     future.set_result(result)
-            if ledger.stirred or self._sweeping:
+            if ledger.stirred or ledger.events.expired:
                 self._work.set()
                 await asyncio.sleep(0)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Collection, Coroutine, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from random import Random
 
@@ -31,6 +32,7 @@ from tardis.store.interface import Store
 from tardis.upkeep import Upkeep
 
 TICK = 0.05
+TIDY_WITHIN = 0.3
 DISCARD_AT_ONCE = 5000
 STUCK_AFTER = 5.0
 """A write that has taken this long makes the router unhealthy."""
@@ -122,6 +124,7 @@ class Router:
             tasks.create_task(self.catch_ups.run())
             tasks.create_task(self.upkeep.watch_space())
             tasks.create_task(self.upkeep.clean_up())
+            tasks.create_task(self.upkeep.keep_deleting())
             tasks.create_task(self.upkeep.check_copies())
             for job in self.background:
                 tasks.create_task(job())
@@ -135,6 +138,8 @@ class Router:
     async def flush(self) -> None:
         self.log.wake(commit=bool(self.ledger.dedup.generations))  # Records how long ids have been remembered.
         await self.log.after(Until.SYNCED, None)
+        with suppress(OSError):  # A timeout is one. The next start deletes what is left.
+            await asyncio.wait_for(self.upkeep.delete_expired(), TIDY_WITHIN)
 
     def require_serving(self) -> None:
         if self.started is None or self.stopping:

@@ -86,8 +86,23 @@ class Upkeep:
             await self.measure()
             if self._is_short():
                 self._cleanup.expire_files()
-            if self._ledger.events.expired:
-                self._log.sweep()
+
+    async def keep_deleting(self) -> None:
+        while self._store.copies:
+            try:
+                await self.delete_expired(after=EVERY)
+            except OSError as error:
+                log.warning("cannot delete the files of finished events: %s", error)
+                await asyncio.sleep(AFTER_FAILURE)
+
+    async def delete_expired(self, after: float = 0) -> None:
+        """Delete the expired files that no new event takes over in that time. Batches are written in between."""
+        if self._store.copies:
+            step = partial(next, self._store.copies.delete_expired(), True)
+            await self._threads.writer(step)
+            await asyncio.sleep(after)
+            while not await self._threads.writer(step):
+                pass
 
     async def clean_up(self) -> None:
         for step in count(1):
@@ -171,7 +186,7 @@ class Upkeep:
         events, folders = self._ledger.events, second.copied_seqs()
         while (found := await self._threads.chores(lambda: next(folders, None))) is not None:
             events.expired += [seq for seq in found if events.place(seq) is None]
-            self._log.sweep()
+            self._log.wake()
         if names := await self.mend_copies(progress):
             self._archive.report(Finding(f"event files are missing or damaged: {names}", "rebuilt from the journal"))
 

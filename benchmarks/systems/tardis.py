@@ -43,7 +43,7 @@ def version() -> str:
 
 def skipped_clean_up(server: Server) -> str | None:
     data = server.folder / "data"
-    numbers = [int(file.stem) for file in data.glob("events/*/*.json")]
+    numbers = [int(file.parent.name + file.stem) for file in data.glob("events/*/*.json")]
     if min(numbers, default=0) == 1:
         return "no event file was deleted"
     if len(numbers) > 2 * KEEP_FILES:

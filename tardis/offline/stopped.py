@@ -35,9 +35,9 @@ async def _while_writing(router: Router, job: Callable[[Router], Awaitable[None]
     async def finish() -> None:
         await job(router)
         while router.ledger.events.expired:
-            router.log.sweep()
             await router.log.after(Until.SYNCED_AT_LAST, None)
         await router.log.after(Until.SYNCED_AT_LAST, None)
+        await router.upkeep.delete_expired()
 
     writing = asyncio.create_task(router.log.run(router.ledger, lambda: None, lambda _: None))
     working = asyncio.create_task(finish())

@@ -47,16 +47,24 @@ class Disk:
         finally:
             os.close(descriptor)
 
-    def reuse(self, old: str, path: str, data: bytes) -> None:
-        """Turn a file that is no longer needed into a new one, which spares the disk its inode and its block."""
-        os.rename(old, path)
-        descriptor = os.open(path, os.O_WRONLY)
+    def put(self, folder: str, files: Iterable[tuple[str, bytes]]) -> None:
+        """Give each named file its content. One that exists is not emptied first, so it keeps its block."""
+        inside = os.open(folder, os.O_RDONLY)
         try:
-            _write_all(descriptor, data, 0)
-            if os.lseek(descriptor, 0, os.SEEK_END) > len(data):
-                os.ftruncate(descriptor, len(data))
+            for name, data in files:
+                descriptor = os.open(name, os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=inside)
+                try:
+                    _write_all(descriptor, data, 0)
+                    if os.lseek(descriptor, 0, os.SEEK_END) > len(data):
+                        os.ftruncate(descriptor, len(data))
+                finally:
+                    os.close(descriptor)
         finally:
-            os.close(descriptor)
+            os.close(inside)
+
+    def move_directory(self, source: str, target: str) -> None:
+        """Fails if the target has anything in it."""
+        os.rename(source, target)
 
     def truncate(self, path: str, size: int) -> None:
         os.truncate(path, size)

@@ -1,20 +1,20 @@
 """A readable file for each event. It holds exactly the event's newest journal record."""
 
-import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import groupby
 from typing import NamedTuple
 
 from tardis.store import lines
 from tardis.store.directory import Directory
 
-log = logging.getLogger("tardis.store")
-
 FOLDER = "events"
-FILES_IN_FOLDER = 1000
+FILES_IN_FOLDER = 100
 
-_FOLDER_NAME = re.compile(r"\d{9,}")
-_FILE_NAME = re.compile(r"\d{12,}\.json")
+_NAMES = [f"{number:02d}.json" for number in range(FILES_IN_FOLDER)]
+_FOLDER_NAME = re.compile(r"\d{10,}")
+_FILE_NAME = re.compile(r"\d\d\.json")
 
 
 class EventFile(NamedTuple):
@@ -24,57 +24,80 @@ class EventFile(NamedTuple):
 
 
 class EventFiles:
-    """The files are never synced: after a power cut they are rebuilt from the journal."""
+    """The files are never synced: after a power cut they are rebuilt from the journal.
+
+    The folder's name and the file's spell the seq together. So a folder whose events have all expired
+    can be renamed and written over, at a fifth of the cost of deleting a hundred files and creating more.
+    """
 
     def __init__(self, directory: Directory) -> None:
         self._directory = directory
         self._disk = directory.disk
         self._root = directory.path(FOLDER)
+        self._spare: dict[int, set[int]] = {}  # folder -> the seqs whose files are there but not needed
+        self._all_spare: dict[int, None] = {}
+        self._resting: dict[int, None] = {}  # the folders of `_spare` that have not changed since `age`
 
     def path(self, seq: int) -> str:
-        return f"{self._root}/{seq // FILES_IN_FOLDER:09d}/{seq:012d}.json"
+        return f"{self._folder(seq // FILES_IN_FOLDER)}/{_NAMES[seq % FILES_IN_FOLDER]}"
 
     def name(self, seq: int) -> str:
         return FOLDER + self.path(seq).removeprefix(self._root)
 
-    def write(self, seq: int, line: bytes) -> None:
-        try:
-            self._disk.write(self.path(seq), line, new=True)
-        except FileNotFoundError:
-            self._directory.make_folder(FOLDER)
-            self._disk.make_directory(self._folder(seq // FILES_IN_FOLDER))
-            self._disk.write(self.path(seq), line, new=True)
-
-    def update(self, new: dict[int, bytes], expired: list[int]) -> None:
-        """Write the new files, each taken out of `new` once it is there, and get rid of the expired ones.
-
-        Where it can, it makes the one into the other: deleting and creating cost several times as much.
-        """
-        spare = [seq for seq in expired if seq not in new]
-        try:
-            for seq, line in list(new.items()):
-                if not (spare and self._reuse(spare, seq, line)):
-                    self.write(seq, line)
-                del new[seq]
-        finally:
-            self._remove(spare)
-            for folder in sorted({seq // FILES_IN_FOLDER for seq in expired}):
-                self._disk.remove_if_empty(self._folder(folder))
-
-    def _remove(self, seqs: list[int]) -> None:
-        try:
+    def write(self, new: dict[int, bytes]) -> None:
+        """Each is taken out of `new` once its file is there."""
+        for folder, some in groupby(list(new), lambda seq: seq // FILES_IN_FOLDER):
+            seqs = list(some)
+            self._claim(folder, seqs)
+            files = [(_NAMES[seq % FILES_IN_FOLDER], new[seq]) for seq in seqs]
+            try:
+                self._disk.put(self._folder(folder), files)
+            except FileNotFoundError:
+                self._directory.make_folder(FOLDER)
+                self._disk.make_directory(self._folder(folder))
+                self._disk.put(self._folder(folder), files)
             for seq in seqs:
-                self._disk.remove(self.path(seq))
-        except OSError as error:
-            log.warning("cannot delete the files of finished events: %s", error)
+                del new[seq]
 
-    def _reuse(self, spare: list[int], seq: int, line: bytes) -> bool:
-        try:
-            self._disk.reuse(self.path(spare[-1]), self.path(seq), line)
-        except OSError:  # Mostly the new folder is not there yet. Writing it plainly meets any real fault.
+    def expire(self, seqs: Iterable[int]) -> None:
+        for folder, some in groupby(seqs, lambda seq: seq // FILES_IN_FOLDER):
+            spare = self._spare.setdefault(folder, set())
+            spare.update(some)
+            if len(spare) == FILES_IN_FOLDER:
+                self._all_spare[folder] = None
+
+    def age(self) -> None:
+        """Let `delete_some` have the spare files of every folder that is not written to meanwhile."""
+        self._resting = dict.fromkeys(self._spare)
+
+    def delete_some(self) -> bool:
+        """One folder's worth. Returns whether there was any."""
+        if not self._resting:
             return False
-        spare.pop()
+        folder, _ = self._resting.popitem()
+        self._all_spare.pop(folder, None)
+        for seq in self._spare.pop(folder):
+            self._disk.remove(self.path(seq))
+        self._disk.remove_if_empty(self._folder(folder))
         return True
+
+    def _claim(self, folder: int, seqs: list[int]) -> None:
+        if self._all_spare and seqs[0] % FILES_IN_FOLDER == 0 and folder not in self._spare:
+            self._take_over(folder)
+        if (spare := self._spare.get(folder)) is not None:
+            spare.difference_update(seqs)
+            self._all_spare.pop(folder, None)
+            self._resting.pop(folder, None)
+            if not spare:
+                del self._spare[folder]
+
+    def _take_over(self, folder: int) -> None:
+        old, _ = self._all_spare.popitem()
+        with suppress(OSError):  # Then the new files are created, and the old ones deleted in time.
+            self._disk.move_directory(self._folder(old), self._folder(folder))
+            del self._spare[old]
+            self._resting.pop(old, None)
+            self._spare[folder] = set(range(folder * FILES_IN_FOLDER, (folder + 1) * FILES_IN_FOLDER))
 
     def content(self, seq: int) -> bytes:
         return self._directory.read(self.path(seq))
@@ -91,10 +114,10 @@ class EventFiles:
         step = -1 if newest_first else 1
         for folder in filter(_FOLDER_NAME.fullmatch, self._disk.names(self._root)[::step]):
             names = self._disk.names(f"{self._root}/{folder}")[::step]
-            yield [int(name.removesuffix(".json")) for name in names if _FILE_NAME.fullmatch(name)]
+            yield [int(folder) * FILES_IN_FOLDER + int(name[:2]) for name in names if _FILE_NAME.fullmatch(name)]
 
     def whole(self, *, newest_first: bool = False) -> Iterator[EventFile]:
         return filter(None, (self.read(seq) for seqs in self.seqs(newest_first=newest_first) for seq in seqs))
 
     def _folder(self, number: int) -> str:
-        return f"{self._root}/{number:09d}"
+        return f"{self._root}/{number:010d}"

@@ -79,10 +79,17 @@ class FileStore:
         if not self._event_files:
             copies.events.clear()
         if self._has_files:
-            self.files.update(copies.events, expired)
+            self.files.expire(expired)
+        self.files.write(copies.events)
         if copies.roster is not None:
             self.directory.write_roster(copies.roster)
             copies.roster = None
+
+    def delete_expired(self) -> Iterator[None]:
+        self.files.age()
+        yield
+        while self.files.delete_some():
+            yield
 
     def read(self, places: Sequence[Place]) -> dict[Place, bytes]:
         return self.journal.read(places)
@@ -101,7 +108,7 @@ class FileStore:
                     with suppress(OSError):
                         self.directory.set_aside(f"event-{seq}", self.files.content(seq))
             elif self._event_files and self.files.content(seq) != found[place]:
-                self.files.write(seq, found[place])
+                self.files.write({seq: found[place]})
                 rewritten.append(self.files.name(seq))
         if patches:
             try:
@@ -163,7 +170,9 @@ class FileStore:
                 self._disk.replace(self.directory.path(RESERVE_FILE), [bytes(size)])
             free = self._disk.space(self.location)
         block = free.block if self._event_files else 0
-        return Space(free.size - self._min_free, free.files - RESERVE_INODES, block)
+        return Space(
+            free.size - self._min_free, (free.files - RESERVE_INODES) * (1 - 1 / event_files.FILES_IN_FOLDER), block
+        )
 
     def backup(self, end: int, last_seq: int, roster: Record) -> tuple[int, Iterator[tuple[str, bytes]]]:
         sizes = {position: self.directory.size(self.saved.path(position)) for position in self.saved.good}

@@ -100,6 +100,9 @@ class SecondCopies(Protocol):
     def update_copies(self, copies: Copies) -> None:
         """Writer."""
 
+    def delete_expired(self) -> Iterator[None]:
+        """Writer, for each step. Expired copies wait to be reused; those still unused after the first step go."""
+
     def mend(self, events: Sequence[tuple[int, Place]]) -> Mended:
         """Writer. Compare each event's two copies, and rewrite a bad one from the other, or set both aside."""
 

@@ -32,7 +32,10 @@ class Rehearsal(Disk):
             content += bytes(max(0, offset - len(content)))
             content[offset : offset + len(data)] = data
 
-    def reuse(self, old: str, path: str, data: bytes) -> None:
+    def put(self, folder: str, files: Iterable[tuple[str, bytes]]) -> None:
+        pass
+
+    def move_directory(self, source: str, target: str) -> None:
         pass
 
     def truncate(self, path: str, size: int) -> None:

@@ -162,7 +162,7 @@ async def test_delayed_events_come_when_due_and_hold_up_nothing(shared_router, s
 async def test_the_events_file_is_there_when_publish_returns(shared_router, shop, name):
     for number in range(50):
         receipt = await shop.publish(name, f"é {number}")
-        [path] = shared_router.data.glob(f"events/*/{receipt.seq:012d}.json")
+        [path] = shared_router.data.glob(f"events/{receipt.seq // 100:010d}/{receipt.seq % 100:02d}.json")
         event = json.loads(path.read_bytes())
         assert (event["id"], event["type"], event["payload"]) == (receipt.id, name, f"é {number}")
 

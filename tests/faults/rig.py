@@ -190,7 +190,7 @@ def flip_record(data, text):
 
 
 def event_file(data, seq):
-    return next(data.glob(f"events/*/{seq:012d}.json"))
+    return next(data.glob(f"events/{seq // 100:010d}/{seq % 100:02d}.json"))
 
 
 def repairs(router):

@@ -101,12 +101,18 @@ class LossyDisk(Disk):
         if sync:
             self._sync(file, path)
 
-    def reuse(self, old, path, data):
-        if os.path.dirname(path) not in self._directories:
-            raise failure(errno.ENOENT, path)
-        self.rename(old, path)
-        self.write(path, data)
-        self.truncate(path, len(data))
+    def put(self, folder, files):
+        for name, data in files:
+            self.write(f"{folder}/{name}", data, new=f"{folder}/{name}" not in self.files)
+            self.truncate(f"{folder}/{name}", len(data))
+
+    def move_directory(self, source, target):
+        self._step()
+        if self.names(target):
+            raise failure(errno.ENOTEMPTY, target)
+        self._directories = self._directories - {source} | {target}
+        old = {f"{source}/{name}": None for name in self.names(source)}
+        self._rename(old | {path.replace(source, target): self.files[path] for path in old})
 
     def truncate(self, path, size):
         self._step()

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from tardis.store import event_files
 from tardis_client.protocol import matches
 
 
@@ -123,5 +124,7 @@ class Promises:
         text = f'"payload":"{sent.payload}"'.encode()
         assert self.damaged or self.disk.journal_has(text), f"{sent} was {what} before it was synced"
         if what == "acked" and self.settings.storage.event_files:
-            file = self.disk.files.get(f"/data/events/{seq // 1000:09d}/{seq:012d}.json")
+            file = self.disk.files.get(
+                f"/data/events/{seq // event_files.FILES_IN_FOLDER:010d}/{seq % event_files.FILES_IN_FOLDER:02d}.json"
+            )
             assert file and text in file.cached, f"{sent} was acked without its file"

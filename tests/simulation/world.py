@@ -7,6 +7,7 @@ from collections import Counter
 from contextlib import suppress
 from functools import partial
 from random import Random
+from unittest.mock import patch
 
 from tardis.config import Settings
 from tardis.core import actions
@@ -17,6 +18,7 @@ from tardis.operations.selection import Filter
 from tardis.operations.trace import trace
 from tardis.router import Router
 from tardis.runtime import Clock, Threads
+from tardis.store import event_files
 from tardis.store.file_store import FileStore
 from tardis_client.protocol import matches
 from tests.simulation.actors import PATTERNS, Node, Publisher
@@ -77,6 +79,10 @@ class World:
 
     def run(self):
         """Returns a digest of everything that was seen."""
+        with patch.object(event_files, "FILES_IN_FOLDER", 4):  # so that folders are taken over, as in real use
+            return self._run()
+
+    def _run(self):
         random = self.random
         for _ in range(random.randint(2, 5)):
             self.disk.crash_in = random.choice([None, random.randint(1, 40), random.randint(1, 900)])
