@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 RETRY_AFTER = 0.2
 MAX_UNWRITTEN = 8 * 1024 * 1024
 """Publishers wait while this much is queued for the disk."""
-CACHE_SIZE = 8 * 1024 * 1024
+CACHE_SIZE = 4 * 1024 * 1024
 EXPIRE_AT_ONCE = 20_000
 
 

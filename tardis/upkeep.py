@@ -22,6 +22,7 @@ log = logging.getLogger("tardis.store")
 
 EVERY = 0.5
 AFTER_FAILURE = 5.0
+GIVE_WAY = 0.05
 CHECK_AT_ONCE = 200
 CHECK_SIZE = 1024 * 1024
 SPARE_FILES = 1000
@@ -162,7 +163,10 @@ class Upkeep:
         total = len(seqs)
         while seqs:
             for some in in_slices({seq: events.place(seq) or 0 for seq in seqs[-CHECK_AT_ONCE:]}, CHECK_SIZE):
+                position = self._log.position
                 rewritten = (await self._archive.mend(list(some))).in_files
+                if self._log.position != position:  # It shares the writer thread with live work, which comes first.
+                    await asyncio.sleep(GIVE_WAY)
                 names += rewritten[: NAMED - len(names)]
                 written += len(rewritten)
                 if rewritten:
