@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 
-.PHONY: bench bench-cases run demo shop test test-install check format pins soak backlog
+.PHONY: bench bench-cases run demo shop cluster test test-install check format pins soak backlog
 
 run: .venv/run.stamp
 	$(BIN)/tardis serve
@@ -13,6 +13,10 @@ demo: .venv/run.stamp
 shop: .venv/run.stamp
 	$(PIP) install --quiet --constraint constraints.txt fastapi
 	$(BIN)/python examples/shop/run.py
+
+cluster: .venv/run.stamp
+	$(PIP) install --quiet --constraint constraints.txt --editable '.[postgres]'
+	$(BIN)/python examples/cluster/run.py
 
 test: check
 	$(BIN)/pytest -n 3

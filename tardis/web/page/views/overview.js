@@ -8,6 +8,7 @@ import { clientLink } from "../routes.js";
 import { attention, repairs } from "./attention.js";
 import { chart } from "./chart.js";
 import { clients } from "./clients.js";
+import { otherRouters } from "./routers.js";
 import { welcome } from "./welcome.js";
 
 const RATES = [
@@ -20,12 +21,13 @@ const BACKLOG = [{ name: "pending", label: "Pending", tone: "violet" }];
 export function overview(status) {
   const { totals, disk } = status;
   const isNew = !totals.published && !totals.pending && !totals.delivered;
-  const facts = [`Up for ${age(status.started_at)}`, some(totals.nodes, "node"), disk.history_from && `history from ${clock(disk.history_from)}`, `version ${status.version}`];
+  const facts = [status.shards && `Shard ${status.shard} of ${status.shards}`, `Up for ${age(status.started_at)}`, some(totals.nodes, "node"), disk.history_from && `history from ${clock(disk.history_from)}`, `version ${status.version}`];
   return [
     heading("Overview", { below: facts.filter(Boolean).join(" · ") }),
     repairs(status.repairs),
     isNew && status.accepting_publishes ? [welcome()] : activity(status),
     status.clients.length > 0 && clients(status.clients),
+    otherRouters(status),
   ];
 }
 
