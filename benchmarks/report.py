@@ -92,6 +92,10 @@ def _targets(rows: dict[str, dict[str, Any]]) -> Iterator[str]:
     if (ours := rows.get("postgres")) and (files := rows.get("tardis-journal")):
         ratio = ours["events_per_second"] / files["events_per_second"]
         yield line(f"{ours['label']}, to the journal in files alone", ratio, "0.5 or more", ratio >= 0.5)
+    for name, row in rows.items():
+        if name.startswith("shards-") and (one := rows.get("tardis-journal")):
+            ratio = row["server_cpu_us"] / one["server_cpu_us"]
+            yield line(f"{row['label']}, CPU for each event to that of one router", ratio, "1.1 or less", ratio <= 1.1)
     if (ours := rows.get("tardis")) and (theirs := rows.get("redis")):
         for share in ("p50", "p99"):
             ratio = ours[f"latency_{share}_ms"] / theirs[f"latency_{share}_ms"]

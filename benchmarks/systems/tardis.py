@@ -18,8 +18,11 @@ from tardis_client import TardisError
 SERVE = (sys.executable, "-m", "tardis")
 
 
-async def start(server: Server, command: tuple[object, ...] = SERVE, **variables: object) -> TardisDriver:
-    url = f"http://{HOST}:{server.port}"
+async def start(
+    server: Server, command: tuple[object, ...] = SERVE, *, port: int | None = None, **variables: object
+) -> TardisDriver:
+    port = port or server.port
+    url = f"http://{HOST}:{port}"
 
     async def serves() -> bool:
         with suppress(TardisError):
@@ -27,8 +30,8 @@ async def start(server: Server, command: tuple[object, ...] = SERVE, **variables
                 return bool(await router.get("status"))
         return False
 
-    server.launch(*command, "serve", "--port", server.port, **variables)
-    await server.listening()
+    server.launch(*command, "serve", "--port", port, **variables)
+    await server.listening(port)
     await server.until(serves)
     return TardisDriver(url)
 

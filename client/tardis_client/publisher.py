@@ -10,7 +10,7 @@ from tardis_client.protocol import Frame, check_event, pin_of
 from tardis_client.shards import Shards
 
 EVENT_OVERHEAD = 512
-LONGEST_RUN = 128
+LONGEST_RUN = 256
 """Calls in a row for one router. Dealt out one by one, they would make frames that shrink as the list grows."""
 SHUN_FOR = 1.0
 
