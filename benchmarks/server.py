@@ -11,7 +11,6 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import psutil
 
@@ -40,26 +39,25 @@ class Server:
         self.folder = folder
         self.port = free_port()
         self.log = folder / "server.log"
-        self.account: dict[str, Any] = {}
-        """Arguments of `Popen` that run its programs as another user."""
-        self.kill_with = signal.SIGKILL
-        self._started: list[subprocess.Popen[bytes]] = []
+        self._started: dict[subprocess.Popen[bytes], int] = {}
 
-    def launch(self, *command: object, **variables: object) -> None:
+    def launch(
+        self, *command: object, user: str | None = None, ends_on: int = signal.SIGKILL, **variables: object
+    ) -> None:
+        """`ends_on` is for a program whose children leave its group, so that only it can end them."""
         env = os.environ | {name: str(value) for name, value in variables.items()}
         with self.log.open("ab") as log:
-            self._started.append(
-                subprocess.Popen(
-                    list(map(str, command)),
-                    cwd=self.folder,
-                    env=env,
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    start_new_session=True,
-                    **self.account,
-                )
+            process = subprocess.Popen(
+                list(map(str, command)),
+                cwd=self.folder,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                user=user,
             )
+        self._started[process] = ends_on
 
     async def until(self, ready: Callable[[], Awaitable[object]]) -> None:
         """Wait for a true answer."""
@@ -78,9 +76,9 @@ class Server:
 
     def kill(self) -> None:
         while self._started:
-            process = self._started.pop()
+            process, number = self._started.popitem()
             with suppress(ProcessLookupError):
-                os.killpg(process.pid, self.kill_with)
+                os.killpg(process.pid, number)
             process.wait()
 
     def cpu(self) -> float:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Collection, Coroutine, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from random import Random
 
@@ -19,6 +20,7 @@ from tardis.core.intake import Intake, Permit, Receipt, Room
 from tardis.core.leases import Answer, Nack
 from tardis.core.ledger import Ledger
 from tardis.core.moment import Moment
+from tardis.core.neighbours import Neighbours
 from tardis.core.nodes import Taker
 from tardis.core.subscriptions import Wish
 from tardis.courier import FRAME_SIZE, Courier
@@ -33,6 +35,7 @@ from tardis.store.interface import Store
 from tardis.upkeep import Upkeep
 
 TICK = 0.05
+TIDY_WITHIN = 0.3
 DISCARD_AT_ONCE = 5000
 STUCK_AFTER = 5.0
 """A write that has taken this long makes the router unhealthy."""
@@ -84,7 +87,10 @@ class Router:
         """More jobs to run for as long as the router does."""
         margin = settings.storage.min_free // 2
         self.upkeep = Upkeep(store, threads, self.log, ledger, archive, self.cleanup, room, margin)
-        self._intake = Intake(ledger, room, f"{random.getrandbits(48):012x}")
+        self.neighbours = Neighbours()
+        self.life = f"{random.getrandbits(48):012x}"
+        """New at each start, and no other router's."""
+        self._intake = Intake(ledger, room, self.life)
         self.commits = Commits(ledger, self._intake, self.delivery.leases, room, settings.storage.min_free // 4)
         self.states = StateReader(self.log, ledger, archive)
         self._outboxes: dict[Outbox, None] = {}
@@ -128,6 +134,7 @@ class Router:
             tasks.create_task(self.catch_ups.run())
             tasks.create_task(self.upkeep.watch_space())
             tasks.create_task(self.upkeep.clean_up())
+            tasks.create_task(self.upkeep.keep_deleting())
             tasks.create_task(self.upkeep.check_copies())
             for job in self.background:
                 tasks.create_task(job())
@@ -141,6 +148,8 @@ class Router:
     async def flush(self) -> None:
         self.log.wake(commit=bool(self.ledger.dedup.generations))  # Records how long ids have been remembered.
         await self.log.after(Until.SYNCED, None)
+        with suppress(OSError):  # A timeout is one. The next start deletes what is left.
+            await asyncio.wait_for(self.upkeep.delete_expired(), TIDY_WITHIN)
 
     def require_serving(self) -> None:
         if self.started is None or self.stopping:

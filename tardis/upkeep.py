@@ -22,6 +22,7 @@ log = logging.getLogger("tardis.store")
 
 EVERY = 0.5
 AFTER_FAILURE = 5.0
+GIVE_WAY = 0.05
 CHECK_AT_ONCE = 200
 CHECK_SIZE = 1024 * 1024
 SPARE_FILES = 1000
@@ -86,8 +87,23 @@ class Upkeep:
             await self.measure()
             if self._is_short():
                 self._cleanup.expire_files()
-            if self._ledger.events.expired:
-                self._log.sweep()
+
+    async def keep_deleting(self) -> None:
+        while self._store.copies:
+            try:
+                await self.delete_expired(after=EVERY)
+            except OSError as error:
+                log.warning("cannot delete the files of finished events: %s", error)
+                await asyncio.sleep(AFTER_FAILURE)
+
+    async def delete_expired(self, after: float = 0) -> None:
+        """Delete the expired files that no new event takes over in that time. Batches are written in between."""
+        if self._store.copies:
+            step = partial(next, self._store.copies.delete_expired(), True)
+            await self._threads.writer(step)
+            await asyncio.sleep(after)
+            while not await self._threads.writer(step):
+                pass
 
     async def clean_up(self) -> None:
         for step in count(1):
@@ -147,7 +163,10 @@ class Upkeep:
         total = len(seqs)
         while seqs:
             for some in in_slices({seq: events.place(seq) or 0 for seq in seqs[-CHECK_AT_ONCE:]}, CHECK_SIZE):
+                position = self._log.position
                 rewritten = (await self._archive.mend(list(some))).in_files
+                if self._log.position != position:  # It shares the writer thread with live work, which comes first.
+                    await asyncio.sleep(GIVE_WAY)
                 names += rewritten[: NAMED - len(names)]
                 written += len(rewritten)
                 if rewritten:
@@ -171,7 +190,7 @@ class Upkeep:
         events, folders = self._ledger.events, second.copied_seqs()
         while (found := await self._threads.chores(lambda: next(folders, None))) is not None:
             events.expired += [seq for seq in found if events.place(seq) is None]
-            self._log.sweep()
+            self._log.wake()
         if names := await self.mend_copies(progress):
             self._archive.report(Finding(f"event files are missing or damaged: {names}", "rebuilt from the journal"))
 

@@ -2,8 +2,8 @@
 
 import asyncio
 import os
-import pwd
 import secrets
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -26,19 +26,20 @@ async def start(server: Server) -> str:
     """Returns its URL."""
     folder, password, secret = programs(), secrets.token_hex(16), server.folder / "password"
     secret.write_text(password)
-    if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
-        nobody = pwd.getpwnam("nobody")
-        server.account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+    user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root.
+    if user:
         for path in (server.folder, secret):
-            os.chown(path, nobody.pw_uid, nobody.pw_gid)
+            shutil.chown(path, user)
     access = ["--username=bench", f"--pwfile={secret}", "--auth=scram-sha-256"]
     # This skips only the sync of initdb's own files, which the sync before each stretch makes up for.
     create = [folder / "initdb", "--no-sync", "--encoding=UTF8", "--locale=C", *access, "data"]
-    made = subprocess.run(create, cwd=server.folder, capture_output=True, text=True, **server.account)
+    made = subprocess.run(create, cwd=server.folder, capture_output=True, text=True, user=user)
     if made.returncode:
         raise LoadFailed(f"initdb failed: {made.stderr}")
-    server.kill_with = signal.SIGQUIT  # SIGKILL would leave its shared memory behind.
-    server.launch(folder / "postgres", "-D", "data", "-h", HOST, "-p", server.port, "-k", "")
+    # SIGKILL would leave its shared memory behind.
+    server.launch(
+        folder / "postgres", "-D", "data", "-h", HOST, "-p", server.port, "-k", "", user=user, ends_on=signal.SIGQUIT
+    )
 
     async def ready() -> bool:
         ask = await asyncio.create_subprocess_exec(folder / "pg_isready", "-q", "-h", HOST, "-p", str(server.port))

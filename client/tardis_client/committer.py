@@ -8,8 +8,8 @@ from typing import NamedTuple
 import orjson
 
 from tardis_client.channel import Request
+from tardis_client.lane import FRAME_SIZE, WINDOW_SIZE
 from tardis_client.protocol import MAX_BATCH, Frame, over_limit, shorten_error
-from tardis_client.publisher import FRAME_SIZE, WINDOW_SIZE
 from tardis_client.staging import Staged
 from tardis_client.states import Reader
 

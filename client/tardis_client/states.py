@@ -1,16 +1,20 @@
 """Reading the state that the router keeps for each key."""
 
 import asyncio
-from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+import heapq
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from tardis_client import commits
-from tardis_client.channel import Request
 from tardis_client.errors import Refused, TardisError, TimedOut
 from tardis_client.protocol import MAX_BATCH, Frame, check_client_id, check_name
+
+if TYPE_CHECKING:  # It would bring aiohttp into the router.
+    from tardis_client.channel import Request
 
 Ask = Callable[[Frame], Awaitable[Frame]]
 Fields = Iterable[str] | Literal["all"]
@@ -28,6 +32,16 @@ class KeyState:
     damaged: bool
     fields: dict[str, str]
     """Those that were asked for, and exist."""
+
+
+@asynccontextmanager
+async def reading(trouble: Callable[[], str | None]) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(READ_WITHIN):
+            yield
+    except TimeoutError:
+        cause = trouble() or "the router did not answer"
+        raise TimedOut(f"gave up reading state after {READ_WITHIN:g} s: {cause}", "timeout") from None
 
 
 class Reader:
@@ -49,11 +63,8 @@ class Reader:
         self._queue.append(answer)
         self._work.set()
         try:
-            async with asyncio.timeout(READ_WITHIN):
+            async with reading(self._trouble):
                 reply = await answer
-        except TimeoutError:
-            cause = self._trouble() or "the router did not answer"
-            raise TimedOut(f"gave up reading state after {READ_WITHIN:g} s: {cause}", "timeout") from None
         finally:
             del self._open[answer]
         if error := reply.get("error"):
@@ -76,7 +87,7 @@ class Reader:
     def disconnected(self) -> None:
         self._queue = deque(self._open)
 
-    def next_request(self) -> Request | None:
+    def next_request(self) -> "Request | None":
         while self._queue and self._queue[0].done():
             self._queue.popleft()
         if not self._queue:
@@ -99,10 +110,34 @@ async def get_state(ask: Ask, key: str, of: str, fields: Fields) -> KeyState | N
     return None if found is None else _state(found)
 
 
-async def list_states(ask: Ask, of: str, labels: Iterable[str], damaged: bool) -> AsyncIterator[KeyState]:
+async def list_states(routers: Sequence[Ask], of: str, labels: Iterable[str], damaged: bool) -> AsyncIterator[KeyState]:
+    """Each router lists its own by key, and they are merged."""
     request: Frame = {"op": "states", "of": check_client_id(of), "damaged": damaged}
     request["label"] = labels if isinstance(labels, str) else list(labels)
     commits.check_labels(request["label"])
+    listings = [_listing(ask, dict(request)) for ask in routers]
+    heads: list[tuple[str, int, KeyState]] = []
+
+    async def advance(position: int) -> None:
+        if state := await anext(listings[position], None):
+            heapq.heappush(heads, (state.key, position, state))
+
+    for position in range(len(listings)):
+        await advance(position)
+    while heads:
+        _, position, state = heapq.heappop(heads)
+        yield state
+        await advance(position)
+
+
+async def count_states(routers: Sequence[Ask], of: str) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for ask in routers:
+        counts.update((await ask({"op": "labels", "of": check_client_id(of)}))["labels"])
+    return dict(counts)
+
+
+async def _listing(ask: Ask, request: Frame) -> AsyncIterator[KeyState]:
     while True:
         page = await ask(request)
         for found in page["states"]:
@@ -110,11 +145,6 @@ async def list_states(ask: Ask, of: str, labels: Iterable[str], damaged: bool) -
         if page["next"] is None:
             return
         request["cursor"] = page["next"]
-
-
-async def count_states(ask: Ask, of: str) -> dict[str, int]:
-    counts: dict[str, int] = (await ask({"op": "labels", "of": check_client_id(of)}))["labels"]
-    return counts
 
 
 async def _read(ask: Ask, request: Frame, names: list[str] | None) -> Frame | None:

@@ -15,6 +15,7 @@ from tardis.core.routes import Routes
 from tardis.core.states import States
 from tardis.errors import Refusal
 from tardis.place import Place, Record, position_of, size_of
+from tardis_client.protocol import Shard
 
 KEPT_REPAIRS = 50
 
@@ -37,6 +38,7 @@ class Ledger:
         self.cancels_end = 0
         """The journal position after the last `cancel` record."""
         self.last_seq = 0
+        self.shard: Shard | None = None
         self.gaps: list[tuple[int, int]] = []
         """Stretches of the journal that are known to be gone: cleaned up, or damaged and reported."""
         self.horizon = ""
@@ -101,6 +103,9 @@ class Ledger:
         self.dedup.advance(record["uptime"])
         if "changes" in record:
             self.states.changes = max(self.states.changes, record["changes"])
+
+    def _on_shard(self, record: Record, place: Place, now: Moment) -> None:
+        self.shard = record["shard"] and Shard(*record["shard"])
 
     def _on_client(self, record: Record, place: Place, now: Moment) -> None:
         self.client(record["client"])
