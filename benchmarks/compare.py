@@ -19,7 +19,7 @@ from tardis.cli.load.measure import percentile, start_load
 from tardis.cli.load.roles import Work
 from tardis.cli.output import say
 
-FLOW_SHARE = 0.6
+FLOW_SHARE = 0.5
 """Of `--seconds`. A round of flows also has to read every run back."""
 
 
@@ -78,20 +78,21 @@ def summary(system: System, rounds: Sequence[Round]) -> dict[str, Any]:
 @click.option("--systems", metavar="NAME,...", default="", help="From benchmarks/systems/, or flows.  [default: all]")
 @click.option("--rounds", type=click.IntRange(1, 100), default=3)
 @click.option("--seconds", type=click.FloatRange(0.1, 600), default=5.0, help="Of publishing, for each system a round.")
+@click.option("--dbos-threads", type=click.IntRange(1, 256), default=flows.DBOS.at_once, help="Its runs at once.")
 @click.option("--out", type=click.Path(file_okay=False, path_type=Path), default="benchmarks/results")
-def main(systems: str, rounds: int, seconds: float, out: Path) -> None:
+def main(systems: str, rounds: int, seconds: float, dbos_threads: int, out: Path) -> None:
     """Compare Tardis with the brokers that are installed, and its flows with DBOS. Their data goes under TMPDIR."""
     names = systems.replace(",", " ").split()
     if set(names) != {"flows"}:
         compare_brokers([name for name in names if name != "flows"], rounds, seconds, out)
     if not names or "flows" in names:
-        compare_flows(rounds, seconds * FLOW_SHARE, out)
+        compare_flows(rounds, seconds * FLOW_SHARE, dbos_threads, out)
 
 
-def compare_flows(rounds: int, seconds: float, out: Path) -> None:
+def compare_flows(rounds: int, seconds: float, dbos_threads: int, out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
     results = {"date": datetime.now(UTC).isoformat(timespec="seconds"), "machine": machine.describe()}
-    results |= run(flows.measure(rounds, seconds))
+    results |= run(flows.measure(rounds, seconds, dbos_threads))
     text = f"{flows.markdown(results)}\n\n{results['date'][:10]}. {machine.in_words(results['machine'])}"
     (out / "flows.json").write_text(json.dumps(results, indent=2) + "\n")
     (out / "flows.md").write_text(f"{text}\n", encoding="utf-8")

@@ -65,7 +65,7 @@ async def _finish(rig: FlowRig, flow: str, size: int) -> None:
 
 
 async def _growth(flow: str, what: str, size: int) -> AsyncIterator[Row]:
-    """Both sizes come after a first run that fills `keep_files`, so both pay for deleting event files."""
+    """A first run comes before both. At full size it fills `keep_files`, so both pay for deleting event files."""
     costs, small = [], size // 10
     async with _new_rig() as rig:
         await _finish(rig, flow, small)

@@ -44,7 +44,7 @@ def _dbos_versions() -> str:
 
 
 TARDIS = Engine("Tardis, defaults", "benchmarks.flows.on_tardis", 256, _router, tardis.version)
-DBOS = Engine("DBOS", "benchmarks.flows.on_dbos", 4, _database, _dbos_versions)
+DBOS = Engine("DBOS", "benchmarks.flows.on_dbos", 8, _database, _dbos_versions)
 
 
 def why_no_dbos() -> str | None:
@@ -84,10 +84,11 @@ async def one_round(engine: Engine, seconds: float) -> dict[str, float]:
     }
 
 
-async def measure(rounds: int, seconds: float) -> dict[str, Any]:
+async def measure(rounds: int, seconds: float, dbos_threads: int = DBOS.at_once) -> dict[str, Any]:
     if why := why_no_dbos():
         say(f"DBOS is left out: {why}")
-    done: dict[Engine, list[dict[str, float]]] = {engine: [] for engine in ([TARDIS] if why else [TARDIS, DBOS])}
+    engines = [TARDIS] if why else [TARDIS, DBOS._replace(at_once=dbos_threads)]
+    done: dict[Engine, list[dict[str, float]]] = {engine: [] for engine in engines}
     for number in range(rounds):
         for engine in list(done)[:: -1 if number % 2 else 1]:
             done[engine].append(result := await one_round(engine, seconds))

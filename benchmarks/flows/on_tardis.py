@@ -10,6 +10,8 @@ from benchmarks.flows.stretch import ADDED, check, timed
 from tardis_client import Client, Event
 
 ENDS_WITHIN = 60
+FILLS_KEEP_FILES = 2000
+"""Runs, of five events each. From then on every event also costs the deletion of a file, as it does in service."""
 
 
 async def main(seconds: float, at_once: int) -> None:
@@ -41,6 +43,9 @@ async def main(seconds: float, at_once: int) -> None:
     async with app, watcher:
         await app.ready()
         await watcher.ready()
+        for _ in range(8):
+            if len(started) < FILLS_KEEP_FILES:
+                await work(seconds / 4)
         await timed(work, seconds)
         check(sum(await asyncio.gather(*(stored(started[n::32]) for n in range(32)))), len(started))
 

@@ -12,6 +12,7 @@ async def test_dbos_finishes_runs_that_pass_the_check():
 
 async def test_without_postgresql_dbos_is_left_out_by_name(monkeypatch):
     monkeypatch.setattr(postgres, "programs", lambda: None)
+    monkeypatch.setattr(compare, "TARDIS", compare.TARDIS._replace(at_once=4))
     results = await compare.measure(1, 0.1)
     [row] = results["engines"]
     assert row["runs"] > 0
