@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterable, Sequence
+from functools import reduce
 
 import orjson
 
@@ -70,7 +71,7 @@ class StateReader:
         if table is None:
             return await self._log.after(Until.SYNCED, {"states": [], "next": None})
         labelled = sorted((table.labelled.get(label, set()) for label in labels), key=len)
-        keys: Iterable[str] = set.intersection(*labelled) if labelled else table.states
+        keys = reduce(set.intersection, labelled) if labelled else table.states.keys()
         wanted = _page((key for key in keys if table.states[key].damaged) if damaged else keys, after or "", limit)
         shown = _fitting(wanted[:limit], [table.states[key].fields.get(HEAD, 0) for key in wanted[:limit]])
         states = {key: table.states[key] for key in shown}

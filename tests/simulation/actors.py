@@ -167,11 +167,9 @@ class Node(Actor):
         promises, hold = self.promises, self.promises.holds.get(which)
         sure = hold and hold.lease == lease and hold.is_sure(now)
         promises.let_go(self.client, event)
-        if verdict == "commit":
-            if event["key"]:
-                self._commit(event)
-                return
-            verdict = "ack"
+        if verdict == "ack" and event["key"] and self.world.commits:
+            self._commit(event)
+            return
         if verdict == "ack":
             promises.handled.add(which)
             promises.settled.add(which)
@@ -197,10 +195,10 @@ class Node(Actor):
         tally = world.tallies.draft(self.client, event)
         self.promises.settled.add(which)
         self.promises.handled.add(which)
-        self.unconfirmed.append((event, "commit"))
+        self.unconfirmed.append((event, "ack"))
 
         def stored(answers):
-            self.unconfirmed.remove((event, "commit"))
+            self.unconfirmed.remove((event, "ack"))
             world.tallies.answered(tally, answers[0])
             if "error" not in answers[0]:
                 self.promises.stored_acks.setdefault(which, world.now())
@@ -214,6 +212,8 @@ class Node(Actor):
                     world.tallies.sending(tally)
                     answers = world.router.commit(self.client, Until.SYNCED_AT_LAST, [tally.wire], own, lambda _: None)
                     self.then(answers, stored)
+                    if self.random.random() < 0.05:
+                        self.cut()  # The answer is lost.
 
         world.spawn(send())
 

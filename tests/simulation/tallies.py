@@ -29,6 +29,11 @@ class Tallies:
         self._answered = Counter()  # by (client, key)
         self._timers = defaultdict(dict)  # client -> seq -> Sent
         self._withdrawn = set()
+        self._had_state = set()
+
+    def note_who_has_state(self):
+        """Damage that takes every commit of an id leaves no sign that it ever had state, so nothing is marked."""
+        self._had_state = set(self.world.router.ledger.states.tables)
 
     def draft(self, client, event):
         lease, random = event["lease"], self.world.random
@@ -96,7 +101,7 @@ class Tallies:
             if state and state["damaged"]:
                 assert promises.damaged, f"{key} is marked, with no damage done"
                 self.world.happened["state marked"] += 1
-            elif state or not promises.damaged:
+            elif not promises.damaged or (state and client in self._had_state):
                 self._check_key(client, state or {"head": "0", "fields": {}}, tallies)
         for client, table in router.ledger.states.tables.items():
             labels = Counter(label for state in table.states.values() for label in state.labels)

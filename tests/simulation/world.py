@@ -27,12 +27,14 @@ from tests.simulation.promises import Promises
 from tests.simulation.tallies import Tallies
 
 CLIENTS = ["billing", "mail", "audit"]
-VERDICTS = [None, None, None, "ack", "commit", "commit", "commit", "nack", "nack", "release"]
+VERDICTS = [None, None, None, "ack", "ack", "ack", "ack", "nack", "nack", "release"]
 
 
 class World:
     def __init__(self, seed, disk_type=LossyDisk):
         self.random = random = Random(seed)
+        self.commits = seed % 5 == 0
+        """Whether nodes finish events that have a key with a commit. That doubles the events, so few runs do."""
         self.keeps_history = random.random() < 0.3
         self.clock_jumps = random.random() < 0.2
         self.settings = Settings.model_validate(
@@ -88,11 +90,13 @@ class World:
                 self.happened["power cut"] += 1
                 self.disk.power_cut()
         self.disk.crash_in = self.disk.fault = None
-        if self.settings.storage.event_files and random.random() < 0.5:
+        if self.settings.storage.event_files and (random.random() < 0.5 or self.commits):
             self._live(self._pile_up)
             # A flipped version number is refused, not repaired: it cannot be told from a newer format.
             paths = sorted(self.disk.files.keys() - {"/data/format.json"})
             folder = random.choice(["/journal/", "/journal/", "/checkpoints/", "/events/", "/data/"])
+            if self.commits and random.random() < 0.7:
+                folder = max((path for path in paths if "/journal/" in path), default=folder)  # the newest commits
             path = random.choice([path for path in paths if folder in path] or paths)
             self.disk.damage(path, random.choice(["flip", "cut", "empty", "delete"]))
             self.promises.damaged = True
@@ -248,6 +252,7 @@ class World:
 
     async def _finish(self):
         router, promises = self.router, self.promises
+        self.tallies.note_who_has_state()
         if self.clock_jumps:
             self._wall_offset += 100 * 3600
         for node in self.nodes:
@@ -259,7 +264,7 @@ class World:
         for _ in range(600):
             await asyncio.sleep(0.05)
             for node in self.nodes:
-                node.work(["ack", "commit"])
+                node.work(["ack"])
             for client in list(router.ledger.clients.values()):
                 if client.paused:
                     actions.resume(router.ledger, client, ["*"], router.clock.now())
@@ -288,7 +293,9 @@ class World:
             assert not any(left), f"{client.name} has leftovers: {left}"
         lost = [repair["message"] for repair in ledger.repairs if repair["lost"]]
         # State has no second copy, so damage may take some. Nothing else may be lost.
-        assert not [text for text in lost if not (promises.damaged and re.match("the state of|whole commits", text))]
+        assert not [text for text in lost if not (promises.damaged and re.match("the state of|whole commits", text))], (
+            lost
+        )
         await self.tallies.check_the_end()
         for batch in self.batches:
             stored = [promises.events[payload].seq is not None for payload in batch]

@@ -149,7 +149,10 @@ def test_a_good_request_succeeds_with_the_described_answer(shared_router, api, n
 def test_streams_progress_and_cloudevents_have_their_described_shapes(shared_router, document, name):
     busy_client(shared_router, name)
     for operation in ALL:
-        path, content = operation.route.split()[1].format(client=name, id="", file=""), content_of(document, operation)
+        path, content = (
+            operation.route.split()[1].format(client=name, id="", key="", file=""),
+            content_of(document, operation),
+        )
         if operation.media_type == STREAM:
             with opened(shared_router, path) as stream:
                 messages = (json.loads(line[5:]) for line in stream if line.startswith(b"data:"))
