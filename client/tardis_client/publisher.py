@@ -61,7 +61,9 @@ class Publisher:
 
     def lane_of(self, key: str) -> Lane | None:
         """None while the key's shard may be a router that has not been heard from."""
-        return self._sole or self._shards.router_for([key])
+        if self._sole and self._sole.was_up and self._sole.number is None:
+            return self._sole
+        return self._shards.router_for([key])
 
     def fail_all(self, error: TardisError) -> None:
         for lane in (self._lobby, *self._lanes):

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from tardis.cli import remote
 from tardis.cli.output import print_json, say
+from tardis.cli.routers import Routers
 from tardis.cli.tables import cell, last_line, moment, new_table, terminal
 from tardis_client.flows import App, Run
 from tardis_client.flows.runs import STATUSES
@@ -25,8 +25,9 @@ async def flows_of(app: App) -> list[dict[str, Any]]:
 
 
 async def all_flows(url: str | None) -> list[dict[str, Any]]:
-    async with remote.connect(url) as router:
-        ids = [client["id"] for client in (await router.get("status"))["clients"]]
+    with Routers(url) as routers:
+        statuses = await routers.each(lambda router: router.get("status"))
+    ids = {client["id"] for status in statuses.values() for client in status["clients"]}
     found = []
     for client_id in sorted(ids):
         if named := re.fullmatch(r"flows\.([\w-]{1,48})", client_id, re.ASCII):

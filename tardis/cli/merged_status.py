@@ -36,7 +36,7 @@ def _client(name: str, parts: list[Report]) -> Report:
             field: sorted({each for part in parts for each in part[field]}) for field in ("subscriptions", "undeclared")
         },
         "nodes": max(part["nodes"] for part in parts),  # Each node is at every router.
-        **{count: sum(part[count] for part in parts) for count in SUMS},
+        **{count: sum(part[count] for part in parts) for count in (*SUMS, "states")},
     }
 
 

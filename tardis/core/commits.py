@@ -88,7 +88,7 @@ class Commits:
                 raise refusal
 
         # The events' own checks are the last, and they are recorded as soon as they pass.
-        receipts = self._intake.publish_all([name] * len(events), None, events, permit, now) if events else []
+        receipts = self._emit(name, events, permit, now) if events else []
         self._room.size -= size
         time = stamp(now.wall)
         emitted = [(receipt["id"], receipt["seq"], receipt["duplicate"]) for receipt in receipts]
@@ -113,6 +113,16 @@ class Commits:
         for record in (*records, ack):
             ledger.record(record, now)
         return _answer(emitted, cancelled, duplicate=False)
+
+    def _emit(self, name: str, events: list[Record], permit: Permit, now: Moment) -> list[Record]:
+        try:
+            return self._intake.publish_all([name] * len(events), None, events, permit, now)
+        except Refusal as refusal:
+            if refusal.code != "wrong_shard":
+                raise
+            cause = refusal.message.rpartition("; ")[0]  # A publisher's way out is not a handler's.
+            way_out = "a commit stays on its own shard, so publish that event under an id instead of emitting it"
+            raise Refusal(refusal.code, f"{cause}; {way_out}") from None
 
     def _held(self, client: ClientId, lease: str, now: Moment) -> int:
         """The event that this lease holds now, and with it the event's key."""

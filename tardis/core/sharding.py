@@ -1,5 +1,7 @@
 """A router's number among several, which decides the keys and ids that are its own."""
 
+from itertools import chain
+
 from tardis.core.ledger import Ledger
 from tardis.core.moment import Moment
 from tardis.errors import CannotStart
@@ -7,20 +9,28 @@ from tardis_client.protocol import Shard, shard_of, show_shard
 
 
 def take_number(ledger: Ledger, shard: Shard | None, now: Moment) -> None:
-    """Under another numbering, a key's new events could go to another router and overtake those held here."""
+    """Under another numbering, a key's new events could go elsewhere: past those held here, and away from its state."""
     if shard == ledger.shard:
         return
-    held = [(client.name, client.backlog.keys) for client in ledger.clients.values() if client.backlog.keys]
+    events = {name: client.backlog.keys.values() for name, client in ledger.clients.items() if client.backlog.keys}
+    states = {name: table.states.keys() for name, table in ledger.states.tables.items() if table.states}
     # This is also how a router finds itself after damage has taken the record of its number.
     fits = (
         shard
         and ledger.shard is None
-        and all(shard_of(key, shard.shards) == shard.shard for _, keys in held for key in keys.values())
+        and all(shard_of(key, shard.shards) == shard.shard for key in chain(*events.values(), *states.values()))
     )
-    if held and not fits:
+    if (events or states) and not fits:
+        if events:
+            name = next(iter(events))
+            held = f"events with a key ({name!r} has {len(events[name]):,}, pending or dead)"
+            way_out = "handle or discard them first"
+        else:
+            name = next(iter(states))
+            held = f"state ({name!r} has {len(states[name]):,})"
+            way_out = "clear it, let it expire, or `tardis remove` the id first"
         raise CannotStart(
-            f"this router was {show_shard(ledger.shard)} and cannot become {show_shard(shard)} while it holds events "
-            f"with a key ({held[0][0]!r} has {len(held[0][1]):,}, pending or dead); "
-            "start it with its former [cluster] settings, and handle or discard them first"
+            f"this router was {show_shard(ledger.shard)} and cannot become {show_shard(shard)} while it holds {held}; "
+            f"start it with its former [cluster] settings, and {way_out}"
         )
     ledger.record({"op": "shard", "shard": shard and list(shard)}, now)

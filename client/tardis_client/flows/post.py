@@ -20,7 +20,7 @@ def identity(event: Event) -> str:
 class Post:
     def __init__(self, url: str | Sequence[str] | None) -> None:
         given = url or os.environ.get("TARDIS_URL", "")
-        self.one_router = len(given.split() if isinstance(given, str) else given) <= 1
+        self.one_router = len((given if isinstance(given, str) else " ".join(given)).split()) <= 1
 
     async def send(self, client: Client, event: Event, events: Sequence[Frame], cause: str) -> None:
         """In the handler's commit where that is sure to be allowed, else under ids that follow from `cause`."""
