@@ -88,8 +88,10 @@ class Leadership:
             self._synced = store.reached[0] or self._synced
 
     async def rest(self) -> None:
-        """Between two turns, since what ended one may end the next as fast."""
-        await asyncio.sleep(self._lease.seconds / RENEWALS)
+        """Between two turns, since what ended one may end the next as fast. A standby may do better."""
+        with suppress(JournalLost):
+            await self._ask(self._lease.release)
+        await asyncio.sleep(max(2 * ASK_EVERY, self._lease.seconds / RENEWALS))
 
     async def resign(self, within: float) -> bool:
         """Let a standby take over now. Returns whether the thread has finished."""

@@ -1,11 +1,13 @@
 """One router as a source of leased events: what the node has to tell it about them."""
 
+import asyncio
 from collections.abc import Callable
 from typing import Protocol
 
 from tardis_client.channel import Request
 from tardis_client.protocol import Frame
 
+TURN_LASTS = 1.0
 NACKS_AT_ONCE = 200
 """Errors can be long, and a frame has a limit."""
 
@@ -78,14 +80,19 @@ class Source:
             self._unconfirmed[id(frame)] = frame
         self.acks, self.releases, self.renew_due, self._credit = [], [], False, credit
         self._repaying |= repays
+        turn = asyncio.get_running_loop().call_later(TURN_LASTS, self._repaid) if repays else None
 
         def answered(reply: Frame) -> None:
-            if repays:
-                self.owed = self._repaying = False
+            if turn:
+                turn.cancel()
+                self._repaid()
             if "error" not in reply:  # An error here means that the router is stopping.
                 self._unconfirmed.pop(id(frame), None)
 
         return frame, answered
+
+    def _repaid(self) -> None:
+        self.owed = self._repaying = False
 
     def _has_news(self, credit: int, room: int) -> bool:
         """A frame costs both sides as much as dozens of events, so a node with work in hand sends few.

@@ -125,6 +125,8 @@ class Backlog:
             for seq in seqs:
                 self.backing_off.cancel(seq)
         self.leases.update(dict.fromkeys(seqs, lease))
+        # When the journal is read back, nothing else takes leased events out of the queue.
+        self.ready.trim(lambda seq: seq in self.leases or seq not in self.pending)
         self.leased_to.setdefault(lease.node, {}).update(zip(seqs, self._events.sizes(seqs), strict=True))
 
     def renew(self, seq: int, deadline: float) -> None:

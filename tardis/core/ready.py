@@ -70,6 +70,10 @@ class ReadyQueue:
         earlier = list(takewhile(lambda seq: seq < newest, islice(self.fresh, SKIPS_AT_ONCE)))
         self.put_back(sorted([*seqs, *(self.fresh.popleft() for _ in earlier)]))
 
+    def trim(self, is_stale: Callable[[int], bool]) -> None:
+        for _ in list(takewhile(is_stale, islice(self.fresh, SKIPS_AT_ONCE))):
+            self.fresh.popleft()
+
     def clear(self) -> None:
         self.fresh.clear()
         self.retries.clear()

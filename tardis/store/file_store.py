@@ -80,7 +80,9 @@ class FileStore:
             copies.events.clear()
         if self._has_files:
             self.files.expire(expired)
+        unwanted = [seq for seq in expired if seq in copies.events]
         self.files.write(copies.events)
+        self.files.expire(unwanted)  # Writing them took them off the spare list.
         if copies.roster is not None:
             self.directory.write_roster(copies.roster)
             copies.roster = None

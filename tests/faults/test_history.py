@@ -76,3 +76,9 @@ def test_a_router_that_is_short_of_room_comes_to_rest(faulty_router):
     wait_for(lambda: quiet_for() > 1.5)
     assert journal_size(router) < 50_000
     traffic.verify()
+
+
+def test_the_files_of_events_that_nobody_takes_go_with_keep_files_at_zero(start_router):
+    router = start_router(storage_keep_files=0)
+    router.call("/v1/events", [{"type": "unheard", "payload": ""}] * 250)
+    wait_for(lambda: count_event_files(router.data) == 0)

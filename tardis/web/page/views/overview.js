@@ -46,7 +46,7 @@ function activity(status) {
       tile("Pending", count(totals.pending), `${short(totals.in_flight)} in flight · ${short(totals.delayed)} delayed`),
       tile("Oldest pending", oldest ? age(oldest) : "–", oldest ? `for ${slowest.id}` : "nothing is waiting", { href: slowest && clientLink(slowest.id, "pending") }),
       tile("Dead letters", count(totals.dead), deadNote, { tone: totals.dead && "bad", href: withDead.length === 1 && clientLink(withDead[0].id, "dead") }),
-      tile("Journal on disk", bytes(disk.journal_bytes), `${short(disk.event_files)} files · ${bytes(disk.free_bytes)} free`, { tone: !status.accepting_publishes && "bad" }),
+      tile("Journal on disk", bytes(disk.journal_bytes), `${short(disk.event_files)} ${disk.event_files === 1 ? "file" : "files"} · ${bytes(disk.free_bytes)} free`, { tone: !status.accepting_publishes && "bad" }),
     ),
     h("div.pulse", chart("Events a second", samples, RATES), chart("Backlog", samples, BACKLOG), attention(status)),
   ];
