@@ -19,6 +19,7 @@ export const STATES = {
   dead: ["bad", "Dead letter"],
   acked: ["good", "Acked"],
   discarded: ["quiet", "Discarded"],
+  cancelled: ["quiet", "Cancelled"],
   finished: ["quiet", "Finished"],
 };
 

@@ -12,7 +12,7 @@ import { keyCell, stateBadge, STATES, waitingFor } from "./event-parts.js";
 /** A longer payload is fetched on request: an unfinished event's trace is read again every second. */
 const PREVIEW = 20_000;
 const DELIVERIES_SHOWN = 20;
-const FINISHED = ["acked", "discarded", "finished"];
+const FINISHED = ["acked", "discarded", "cancelled", "finished"];
 
 const OUTCOMES = {
   running: ["info", "clock", "is running"],
@@ -30,6 +30,7 @@ const ACTIONS = {
   resent: ["info", "again", "Resent"],
   retried: ["info", "again", "Retried early"],
   discarded: ["quiet", "bin", "Discarded"],
+  cancelled: ["quiet", "bin", "Withdrawn by its publisher"],
   due: ["quiet", "clock", "Became due"],
   replay: ["info", "again", "Replayed"],
   catch_up: ["info", "again", "Caught up by a new subscription"],
