@@ -199,3 +199,4 @@ async def test_what_was_staged_under_a_lost_lease_is_dropped_and_the_handler_run
         go_on.set()
         await settled(shared_router, name)
         assert (heads, (await client.get_state("k")).head) == ([None, "10"], "11")
+        assert [source.held for source in client._node._consumer._sources] == [0]

@@ -124,7 +124,7 @@ async def test_damage_to_any_line_of_a_commit_marks_its_key_and_no_other(tmp_pat
 
 
 async def test_a_commit_that_is_gone_altogether_marks_its_key_until_a_commit_clears_that(tmp_path):
-    spoil(data := tmp_path / "data", await prepare(data))
+    spoil(data := tmp_path / "data", await prepare(data, keep_files=100))  # So the emitted event has its file.
     report = await check(Settings.model_validate({"storage": {"data_dir": data}}), unwatched)
     assert any(found.state == "beyond repair" and "'b' of 'w'" in found.problem for found in report.problems)
     async with running(data) as router:
