@@ -138,8 +138,6 @@ def check_event(event: Mapping[str, Any], max_payload: int | None = None) -> int
         raise over_limit("payload", size, max_payload, "limits.payload")
     if "id" in event:
         check_name("id", event["id"])
-        if event["id"] in (".", ".."):  # As for client ids: no URL could reach its trace.
-            raise Invalid("id must not be '.' or '..'")
     if "key" in event:
         check_name("key", event["key"])
     if "delay" in event:

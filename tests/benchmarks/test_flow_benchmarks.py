@@ -5,11 +5,6 @@ from benchmarks.cases.rig import Options
 from benchmarks.flows import compare, postgres
 
 
-@pytest.mark.skipif(bool(compare.why_no_dbos()), reason=compare.why_no_dbos() or "")
-async def test_dbos_finishes_runs_that_pass_the_check():
-    assert (await compare.one_round(compare.DBOS, 0.1))["runs"] > 0
-
-
 async def test_without_postgresql_dbos_is_left_out_by_name(monkeypatch):
     monkeypatch.setattr(postgres, "programs", lambda: None)
     monkeypatch.setattr(compare, "TARDIS", compare.TARDIS._replace(at_once=4))

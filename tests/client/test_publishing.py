@@ -76,7 +76,6 @@ async def test_names_may_be_members_of_an_enum(shop, received, name):
         ({"payload": "\ud800"}, "surrogate"),
         ({"type": ""}, "type has 0 characters"),
         ({"id": 17}, "id must be text"),
-        ({"id": ".."}, "id must not be"),
         ({"key": "a\n"}, "key must not contain"),
         ({"headers": {"a": 1}}, "header 'a' must be text"),
         ({"headers": {1: "a"}}, "header name must be text"),

@@ -71,6 +71,7 @@ class World:
         self._at_stop = None
         self._names = 0
         self._errors = []
+        self._spawned = []
 
     @property
     def alive(self):
@@ -112,7 +113,8 @@ class World:
 
     def spawn(self, job):
         """Its failure ends the run at once, where a bare task would report it only when collected."""
-        self._loop.create_task(job).add_done_callback(lambda task: task.cancelled() or task.result())
+        self._spawned.append(self._loop.create_task(job))  # A task that nothing refers to is collected.
+        self._spawned[-1].add_done_callback(lambda task: task.cancelled() or task.result())
 
     def note_dead_letters(self):
         """They leave their key's line, and only the router knows when attempts have run out."""
