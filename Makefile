@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 
-.PHONY: bench bench-cases run demo shop cluster test test-install check format pins soak backlog
+.PHONY: bench bench-cases run demo shop cluster test test-long test-install check format pins soak
 
 run: .venv/run.stamp
 	$(BIN)/tardis serve
@@ -19,7 +19,11 @@ cluster: .venv/run.stamp
 	$(BIN)/python examples/cluster/run.py
 
 test: check
-	$(BIN)/pytest -n 3
+	$(BIN)/pytest -n 4 -m 'not long'
+
+# The tests that would take `make test` past five minutes. tests/conftest.py lists them.
+test-long: .venv/dev.stamp
+	$(BIN)/pytest -n 3 -m long
 
 # Installs the wheel and a git URL into empty environments, with each Python from 3.11 to 3.13 that works here.
 test-install: .venv/dev.stamp
@@ -39,11 +43,7 @@ format: .venv/dev.stamp
 soak: .venv/run.stamp
 	$(BIN)/python -m tests.faults.soak
 
-# Restarts a router with a million pending events. It takes 5 GB of disk and a million inodes meanwhile.
-backlog: .venv/run.stamp
-	$(BIN)/python -m tests.faults.backlog
-
-# Tardis beside whichever of nats-server, redis-server and rabbitmq-server are installed. ARGS=--help lists options.
+# Tardis beside whichever of NATS, Redis and RabbitMQ are installed, and flows beside DBOS. See ARGS=--help.
 bench: .venv/bench.stamp
 	$(BIN)/python -m benchmarks.compare $(ARGS)
 

@@ -18,6 +18,26 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+LONG = (
+    "tests/benchmarks/",
+    "tests/cluster/test_example.py",
+    "tests/examples/",
+    "tests/failover/test_database.py",
+    "tests/failover/test_operating.py",
+    "tests/faults/test_power_cuts.py",
+    "tests/faults/test_soak.py",
+    "tests/flows/test_faults.py::test_a_thousand_sagas",
+    "tests/integrations/test_fixture.py::test_a_project_gets_the_fixture",
+    "tests/test_guides.py",
+    "tests/web/test_parsing.py::test_a_running_router",
+)
+
+
+def pytest_itemcollected(item):
+    if item.nodeid.startswith(LONG):
+        item.add_marker(pytest.mark.long)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     """CI has everything that the tests need, so a skip there means that a test silently did not run."""

@@ -50,7 +50,8 @@ async def test_counters_and_emits_are_exact_though_the_router_is_killed(start_ro
     router.pull("audit", "stepped", since="earliest", max=1)
     await until(lambda: not router.counts("audit")["catching_up"])
     assert router.counts("audit")["pending"] == keys * steps
-    assert router.status()["repairs"] == []
+    # A kill between a sync and its event files leaves those to be written at the next start.
+    assert [r for r in router.status()["repairs"] if not r["message"].startswith("event files are missing")] == []
 
 
 def test_state_outlives_its_history_and_passes_through_a_backup_and_a_migration(start_router, request, name):

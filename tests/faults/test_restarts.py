@@ -1,7 +1,6 @@
 import asyncio
 import time
 
-from tests.faults.backlog import measure
 from tests.harness import started, until, wait_for
 
 
@@ -62,7 +61,13 @@ async def test_a_wall_clock_that_jumps_drops_no_node_and_ends_no_lease(faulty_ro
     assert [event.id for event in begun] == ids and len(set(ids)) == 4
 
 
-def test_a_large_backlog_is_all_there_after_a_kill_and_the_start_logs_its_progress(tmp_path):
-    figures = measure(tmp_path, count=20_000, size=700, event_files=False)
-    assert figures["pending after the restart"] == 20_000
-    assert figures["progress lines logged"] >= 1
+def test_a_large_backlog_is_all_there_after_a_kill_and_the_start_logs_its_progress(start_router):
+    router = start_router(storage_event_files=False)
+    router.pull("away", "order.*")
+    for _ in range(20):
+        router.call("/v1/events", [{"type": "order.placed", "payload": "x" * 700}] * 1000)
+    router.kill()
+    [first] = router.start().pull("away", "order.*")
+    assert (first["seq"], first["payload"]) == (1, "x" * 700)
+    assert router.counts("away")["pending"] == 20_000
+    assert "reading " in router.log

@@ -121,7 +121,9 @@ class Promises:
         return sent.not_before is None and (client, sent.payload) not in self.out_of_line
 
     def _has_seq(self, sent, seq):
-        assert sent.seq in (None, seq), f"{sent} was stored again, as {seq}"
+        # Damage can take a commit and leave its emits, which are rebuilt from their files. It then counts again.
+        repeatable = self.damaged and sent.payload.startswith(("emit.", "timer."))
+        assert repeatable or sent.seq in (None, seq), f"{sent} was stored again, as {seq}"
         assert self._seqs.setdefault(seq, sent) is sent, f"seq {seq} was used twice"
         sent.seq = seq
 

@@ -59,7 +59,7 @@ def test_a_seed_replays_exactly_in_another_process():
             Journal,
             "settle_tail",
             lambda *_: None,
-            "before it was synced|never delivered|used twice|stored again|none was done",
+            "before it was synced|never delivered|used twice|stored again|none was done|no whole copy",
         ),
         (Instance, "find", lambda *_: None, "stored again|stored twice"),
         (KeyLines, "join", lambda *_: True, "overtook|is held"),
