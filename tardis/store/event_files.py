@@ -34,7 +34,7 @@ class EventFiles:
         self._directory = directory
         self._disk = directory.disk
         self._root = directory.path(FOLDER)
-        self._spare: dict[int, set[int]] = {}  # folder -> the seqs whose files are there but not needed
+        self._spare: dict[int, int] = {}  # folder -> a bit for each file that is there but not needed
         self._all_spare: dict[int, None] = {}
         self._resting: dict[int, None] = {}  # the folders of `_spare` that have not changed since `age`
 
@@ -61,9 +61,8 @@ class EventFiles:
 
     def expire(self, seqs: Iterable[int]) -> None:
         for folder, some in groupby(seqs, lambda seq: seq // FILES_IN_FOLDER):
-            spare = self._spare.setdefault(folder, set())
-            spare.update(some)
-            if len(spare) == FILES_IN_FOLDER:
+            spare = self._spare[folder] = self._spare.get(folder, 0) | _bits(some)
+            if spare.bit_count() == FILES_IN_FOLDER:
                 self._all_spare[folder] = None
 
     def age(self) -> None:
@@ -76,8 +75,10 @@ class EventFiles:
             return False
         folder, _ = self._resting.popitem()
         self._all_spare.pop(folder, None)
-        for seq in self._spare.pop(folder):
-            self._disk.remove(self.path(seq))
+        spare = self._spare.pop(folder)
+        for number in range(FILES_IN_FOLDER):
+            if spare >> number & 1:
+                self._disk.remove(self.path(folder * FILES_IN_FOLDER + number))
         self._disk.remove_if_empty(self._folder(folder))
         return True
 
@@ -85,7 +86,7 @@ class EventFiles:
         if self._all_spare and seqs[0] % FILES_IN_FOLDER == 0 and folder not in self._spare:
             self._take_over(folder)
         if (spare := self._spare.get(folder)) is not None:
-            spare.difference_update(seqs)
+            spare = self._spare[folder] = spare & ~_bits(seqs)
             self._all_spare.pop(folder, None)
             self._resting.pop(folder, None)
             if not spare:
@@ -97,7 +98,7 @@ class EventFiles:
             self._disk.move_directory(self._folder(old), self._folder(folder))
             del self._spare[old]
             self._resting.pop(old, None)
-            self._spare[folder] = set(range(folder * FILES_IN_FOLDER, (folder + 1) * FILES_IN_FOLDER))
+            self._spare[folder] = (1 << FILES_IN_FOLDER) - 1
 
     def content(self, seq: int) -> bytes:
         return self._directory.read(self.path(seq))
@@ -121,3 +122,8 @@ class EventFiles:
 
     def _folder(self, number: int) -> str:
         return f"{self._root}/{number:010d}"
+
+
+def _bits(seqs: Iterable[int]) -> int:
+    """As sets, the spare files of a backlog that is being drained would take more memory than the backlog."""
+    return sum({1 << seq % FILES_IN_FOLDER for seq in seqs})

@@ -21,7 +21,8 @@ _DURATION = re.compile(r"\s*(\d{1,20}(?:\.\d+)?)\s*(ms|s|m|h|d|)\s*", re.IGNOREC
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 # The standard library keeps large integers exact. In ASCII, a text's length is its size.
-encode = json.JSONEncoder(allow_nan=False, separators=(",", ":"), default=_as_json).encode
+# A value that contains itself ends in a RecursionError, which spares every other value the check for it.
+encode = json.JSONEncoder(allow_nan=False, check_circular=False, separators=(",", ":"), default=_as_json).encode
 decode = json.JSONDecoder().decode
 
 
