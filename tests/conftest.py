@@ -20,10 +20,10 @@ settings.load_profile("seeded")
 
 LONG = (
     "tests/benchmarks/",
+    "tests/cluster/test_commands.py",
     "tests/cluster/test_example.py",
     "tests/examples/",
-    "tests/failover/test_database.py",
-    "tests/failover/test_operating.py",
+    "tests/failover/",
     "tests/faults/test_power_cuts.py",
     "tests/faults/test_soak.py",
     "tests/flows/test_faults.py::test_a_thousand_sagas",
