@@ -119,7 +119,7 @@ class Router:
             subscriptions.restore_roster(ledger, found.roster, now)
         for finding in self.store.findings:
             self.archive.report(finding)
-        if damaged or found.rebuilt or self.store.findings:
+        if damaged or self.store.findings:
             self.cleanup.checkpoints_owed = 2
         ledger.subscriptions_changed = found.roster != subscriptions.roster(ledger)
         self.log.wake(commit=ledger.subscriptions_changed and found.end > 0)

@@ -53,18 +53,18 @@ class FileStore:
         try:
             found = survey(self.directory, self.journal, self.saved, self.files)
             try:
-                damaged, rebuilt = self._make_fit(found)
+                damaged = self._make_fit(found)
             except OSError as error:
                 if error.errno not in NO_ROOM:
                     raise
                 self._disk.remove(self.directory.path(RESERVE_FILE))
-                damaged, rebuilt = self._make_fit(found)
+                damaged = self._make_fit(found)
             self._replay(found, damaged, restore, apply)
             self._has_files |= event_files.FOLDER in self._disk.names(self.location)
         except OSError as error:
             raise self.directory.unusable(error) from None
         self.findings += [Finding(fault, MADE_AGAIN) for fault in found.faults]
-        return Recovered(found.end, found.last_seq, self.journal.holes(found.start) + damaged, rebuilt, found.roster)
+        return Recovered(found.end, found.last_seq, self.journal.holes(found.start) + damaged, found.roster)
 
     def append(self, batch: Batch) -> None:
         self.journal.append(batch)
@@ -180,12 +180,12 @@ class FileStore:
         sizes = {position: self.directory.size(self.saved.path(position)) for position in self.saved.good}
         return backup.pieces(self.journal, sizes, self.saved.content, end, last_seq, roster)
 
-    def _make_fit(self, found: Survey) -> tuple[list[Range], int]:
-        """Returns what is still damaged in the part to be replayed, and how many events were put back there."""
+    def _make_fit(self, found: Survey) -> list[Range]:
+        """Returns what is still damaged in the part to be replayed."""
         self._prepare(found)
         damaged = flaws(self.journal, found.start, found.end)
         if not damaged:
-            return [], 0
+            return []
         log.warning("the journal is damaged; looking through the event files for what it held")
         where = listed(list(dict.fromkeys(map(self.describe, damaged))))
         if seqs := salvage.rebuild(self.journal, self.files, found):
@@ -195,7 +195,7 @@ class FileStore:
         after_seq = next(self.saved.records(found.start))["last_seq"] if found.start else 0
         files = self.files if self._event_files else None
         self.findings += list(salvage.account(self.directory, self.journal, files, found, damaged, after_seq))
-        return damaged, len(seqs)
+        return damaged
 
     def _prepare(self, found: Survey) -> None:
         """Make the directory fit to write to. A crash at any point here leaves it as recoverable as it was."""

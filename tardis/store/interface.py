@@ -44,8 +44,6 @@ class Recovered(NamedTuple):
     last_seq: int
     missing: list[Range]
     """Every stretch found absent or damaged. The ledger knows which of them are news."""
-    rebuilt: int
-    """How many events were put back into the journal from their files."""
     roster: Record | None
 
 

@@ -135,7 +135,7 @@ class PostgresStore:
         self.set_aside(damaged)
         self.term.confirm()
         self.reached = end, last_seq
-        return Recovered(end, last_seq, journal.holes(start) + damaged, 0, None)
+        return Recovered(end, last_seq, journal.holes(start) + damaged, None)
 
     def _tables(self) -> dict[str, list[int]]:
         with self.term.session() as session:
