@@ -52,8 +52,9 @@ async def test_a_node_with_one_slot_serves_each_router_in_turn_and_holds_only_wh
 
 async def test_loops_broadcasts_and_workers_hear_from_every_router(three, clients, name, spawn, tmp_path):
     (tmp_path / "app.py").write_text(
-        f"from tardis_client import SyncClient\napp = SyncClient('{name}-worker')\n"
-        f"app.on('{name}')(lambda event: print(event.payload, flush=True))\n"
+        f"import os\nfrom tardis_client import SyncClient\napp = SyncClient('{name}-worker')\n"
+        # One write for each line: the handlers run on threads, and unbuffered `print` makes two.
+        f"app.on('{name}')(lambda event: os.write(1, event.payload.encode() + b'\\n'))\n"
     )
     worker = spawn([*TARDIS, "worker", "app:app"], {"TARDIS_URL": three.url})
     web = clients(three, f"{name}-web")
