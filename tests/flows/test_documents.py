@@ -119,3 +119,9 @@ def test_an_app_names_what_it_lacks_and_a_flow_in_use_cannot_change():
 def test_importing_the_client_does_not_import_flows():
     code = "import sys, tardis_client; print([name for name in sys.modules if 'flows' in name])"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
+
+
+@pytest.mark.parametrize("timeout", ["1.1h", "0.7d", 59.9999999, "0.25s"])
+def test_a_stored_document_has_the_revision_of_its_flow(timeout):
+    flow = order(timeout)
+    assert Flow.parse(json.loads(json.dumps(flow.document))).revision == flow.revision

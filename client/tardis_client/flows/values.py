@@ -60,7 +60,8 @@ def duration(value: object) -> float:
         amount = float(found[1]) * _SECONDS[found[2].lower()]
     if isinstance(amount, bool) or not isinstance(amount, int | float) or not 0 <= amount <= MAX_DELAY:
         raise ValueError(f'{value!r:.60} is not a duration; give seconds, or text like "30s" or "14d", up to ten years')
-    return int(amount) if amount == int(amount) else round(amount, 6)
+    amount = round(amount, 6)  # First, since 1.1 * 3600 is not quite whole.
+    return int(amount) if amount == int(amount) else amount
 
 
 def brief(error: str) -> str:
