@@ -250,3 +250,34 @@ def test_properties_that_outgrow_their_limit_fail_the_step_and_undo_it():
     assert "the limit is 700 KiB" in rig.head["error"]
     assert "undone" in [what for _, _, what, *_ in rig.head["history"]]
     assert json.loads(rig.fields["props"]).keys() == {"old"}
+
+
+def lost_race(loser, result, **props):
+    """The task `slow` is in flight when a signal wins, and then returns `result`. The run's undos come back too."""
+    flow = Flow("f", start="race").fork("race", branches=["w", loser], join="first").join("first", need=1, next="z")
+    flow.wait("w", signals={"go": "first"}).step("z", run="fail@1")
+    flow.step("slow", run="do@1", undo="undo@1", next="first" if loser == "slow" else None)
+    if loser != "slow":
+        flow.transaction(loser, start="slow", next="first")
+    rig, undos = Rig(flow), []
+
+    def do(job):
+        undos.extend([job["props"]] if "undoes" in job else [])
+        return {"value": result} if job["step"] == "slow" else {"error": "no", "final": True}
+
+    rig.start(**props)
+    rig.deliver(min(rig.pending))
+    assert rig.ask("signal", name="go", props={"by": "winner"}) == "delivered"
+    rig.drain(do)
+    return rig, undos
+
+
+@pytest.mark.parametrize("loser", ["slow", "group"])
+def test_the_loser_of_a_race_gives_its_result_to_its_undo_and_not_to_the_run(loser):
+    rig, undos = lost_race(loser, {"by": "loser"})
+    assert (rig.head["props"], undos) == ({"by": "winner"}, [{"by": "loser"}])
+
+
+def test_the_undo_of_a_loser_keeps_to_the_limit_on_properties():
+    _, [undo] = lost_race("slow", {"new": "y" * 600_000}, old="x" * 600_000)
+    assert undo.keys() == {"old", "by"}

@@ -128,8 +128,10 @@ def _finished(walk: Walk, number: str, body: Json) -> None:
     if outcome is not None and outcome not in step.get("outcomes", ()):
         fault = f"it chose the outcome {outcome!r}, which the step does not have"
     try:
-        if not walk.is_halted(number, "fork") or walk.is_halted(number, "transaction"):
-            state.merge(props)  # The loser of a race must not overwrite what the winner gave.
+        if walk.has_lost_race(number):
+            state.merged(props)  # It must not overwrite what the winner gave, but its undo's properties must fit.
+        else:
+            state.merge(props)
     except ValueError as error:
         fault, props = str(error), {}
     if function := step.get("undo", body.get("undo")) if is_task else body.get("undo"):

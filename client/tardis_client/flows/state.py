@@ -81,13 +81,17 @@ class State:
     def edit(self, part: str, empty: Any) -> Any:
         return self.write(part, self.read(part, empty))
 
+    def merged(self, props: Json) -> Json:
+        """Raises `ValueError` if the run's properties would grow too large."""
+        merged: Json = self.read("props", {}) | props
+        if (size := len(encode(merged))) > MAX_PROPS:
+            raise over_limit("the JSON of the run's properties", size, MAX_PROPS)
+        return merged
+
     def merge(self, props: Json) -> None:
-        """Raises `ValueError`, and changes nothing, if the run's properties would grow too large."""
+        """Changes nothing if `merged` raises."""
         if props:
-            merged = self.read("props", {}) | props
-            if (size := len(encode(merged))) > MAX_PROPS:
-                raise over_limit("the JSON of the run's properties", size, MAX_PROPS)
-            self.write("props", merged)
+            self.write("props", self.merged(props))
 
     def log(self, what: str, step: str | None = None, detail: str | None = None) -> None:
         """The head holds the newest entries, and hands them to a ring of fields, so no entry costs a read."""

@@ -59,6 +59,11 @@ class Tree:
         closing = (frame for frame in self.above(number) if self.nodes[frame]["is"] == "closing")
         return any(by is None or self.step(frame)["kind"] == by for frame in closing)
 
+    def has_lost_race(self, number: str) -> bool:
+        """Everything below a closing frame is closing too, so only the outermost says why."""
+        closing = [frame for frame in self.above(number) if self.nodes[frame]["is"] == "closing"]
+        return bool(closing) and self.step(closing[-1])["kind"] == "fork"
+
     def empty_frame(self) -> str | None:
         parents = {node["in"] for node in self.nodes.values()}
         return next((n for n, node in self.nodes.items() if node["is"] in FRAMES and n not in parents), None)
