@@ -378,3 +378,24 @@ async def test_a_map_with_more_results_than_one_commit_deletes_finishes_and_clea
         assert (await app.get("f", "k")).props == {"items": list(range(0, 400, 2))}
     state = await outsider.get_state("f:k", of="flows.shop.runs", fields="all")
     assert (list(state.fields), state.expires_at is None) == ([], False)
+
+
+async def test_a_step_that_publishes_more_than_a_commit_holds_fails_and_does_not_stand_still(app):
+    @app.step("flood@1")
+    async def flood(ctx):
+        for _ in range(16):
+            ctx.publish("page", "x" * 600_000)
+
+    app.add(Flow("f", start="a").step("a", run="flood@1", max_attempts=1))
+    async with app:
+        run = await finished(app, "f")
+    assert run.status == "failed"
+    assert "the limit is 4 MiB" in run.error
+
+
+async def test_a_wide_map_with_large_settings_fits_its_commits(app):
+    app.step("index@1")(lambda ctx: ctx.index)
+    flow = Flow("f", start="a").map("a", over="n", run="index@1", window=256, into="n", props={"text": "x" * 120_000})
+    app.add(flow)
+    async with app:
+        assert (await finished(app, "f", {"n": 70})).props == {"n": list(range(70))}

@@ -3,12 +3,16 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import orjson
+
 from tardis_client import Event, EventState
 from tardis_client.events import to_wire
 from tardis_client.flows.values import MAX_PROPS, Json
-from tardis_client.protocol import Frame, check_event
+from tardis_client.protocol import Frame, check_event, over_limit
 
 MAX_PUBLISHES = 1000
+MAX_PUBLISHED = 4 * 1024 * 1024
+"""A commit must hold them, and the run's properties twice."""
 
 
 class Outcome(NamedTuple):
@@ -50,6 +54,7 @@ class Context:
     published: list[Frame] = field(default_factory=list)
     props: Json = field(init=False)
     """All three, merged."""
+    _published_size: int = field(default=0, init=False, repr=False)
 
     def __post_init__(self) -> None:
         self.props = self.run_props | self.settings
@@ -67,4 +72,7 @@ class Context:
             raise ValueError(f"a step can publish {MAX_PUBLISHES:,} events, and no more")
         event = to_wire(type, payload, None, key, None, None, None)
         check_event(event, MAX_PROPS)
+        if (size := self._published_size + len(orjson.dumps(event))) > MAX_PUBLISHED:
+            raise over_limit("the JSON of the events that this step publishes", size, MAX_PUBLISHED)
+        self._published_size = size
         self.published.append(event)

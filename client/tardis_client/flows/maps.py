@@ -13,6 +13,8 @@ MAX_ITEMS = 1_000_000
 MOST_FIELDS = 2000
 """Written or deleted for maps in one commit."""
 SMALL_PROPS = 1024
+MOST_COPIED = 2 * 1024 * 1024
+"""Of the document's properties, which each job carries, in one commit."""
 
 
 def begin(tree: Tree, number: str) -> None:
@@ -38,8 +40,10 @@ def begin(tree: Tree, number: str) -> None:
 
 
 def fill(tree: Tree, number: str) -> None:
-    frame = tree.nodes[number]
-    room = tree.step(number).get("window", DEFAULT_WINDOW) - sum(node["in"] == number for node in tree.nodes.values())
+    frame, step = tree.nodes[number], tree.step(number)
+    room = step.get("window", DEFAULT_WINDOW) - sum(node["in"] == number for node in tree.nodes.values())
+    if room > DEFAULT_WINDOW:  # The next result fills more of the window.
+        room = min(room, MOST_COPIED // len(encode([tree.flow.document.get("props"), step.get("props")])))
     for index in range(frame["begun"], min(frame["count"], frame["begun"] + room)):
         frame["begun"] += 1
         call(tree, tree.add(frame["step"], number, "new", index=index))
