@@ -399,3 +399,25 @@ async def test_a_wide_map_with_large_settings_fits_its_commits(app):
     app.add(flow)
     async with app:
         assert (await finished(app, "f", {"n": 70})).props == {"n": list(range(70))}
+
+
+async def test_a_close_may_give_more_grace_than_the_app_has(start_router):
+    router, began, go, ended = start_router(), asyncio.Event(), asyncio.Event(), asyncio.Event()
+    app = App("shop", url=router.url, grace=0)
+
+    @app.step("slow@1")
+    async def slow(ctx):
+        began.set()
+        await go.wait()
+        ended.set()
+
+    app.add(Flow("f", start="a").step("a", run="slow@1"))
+    async with app:
+        await app.start("f")
+        await began.wait()
+        closing = asyncio.create_task(app.close(grace=PATIENCE))
+        await until(lambda: router.counts("flows.shop.runs")["nodes"] == 0)
+        await asyncio.wait([closing], timeout=0.2)  # It must not end, so there is nothing to wait for.
+        go.set()
+        await closing
+    assert ended.is_set()

@@ -74,7 +74,7 @@ class Worker:
             ended = [task for task in [*running, upkeep] if task.done() and not task.cancelled()]
             failure = None if self._closing else next(filter(None, (task.exception() for task in ended)), None)
         finally:
-            await self.close(self._front.grace)
+            await self.close(self._grace_left() if self._closing else self._front.grace)
             upkeep.cancel()
             await asyncio.gather(*running, upkeep, return_exceptions=True)
             await self._functions.close()
