@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from aiohttp import ClientWebSocketResponse
 
-from tardis_client import NewEvent
+from tardis_client import NewEvent, TimedOut, states
 from tardis_client.flows import App, Flow
 from tests.harness import PATIENCE, TARDIS, settled, until
 
@@ -127,3 +127,19 @@ async def test_a_token_with_the_documented_rights_is_enough(start_router):
     async with app:
         await app.ready(PATIENCE)
         assert (await app.result("m", await app.start("m", {"n": 3}), timeout=PATIENCE)).props["all"] == [0, 1, 2]
+
+
+async def test_a_request_that_loses_the_router_before_its_answer_says_that_it_is_stored(start_router, monkeypatch):
+    router, get_state = start_router(), states.get_state
+
+    async def kill_first(*arguments):
+        router.kill()
+        monkeypatch.setattr(states, "READ_WITHIN", 0.05)
+        return await get_state(*arguments)
+
+    monkeypatch.setattr(states, "get_state", kill_first)
+    tool = App("shop", url=router.url)
+    with pytest.raises(TimedOut) as caught:
+        await tool.signal("f", "k", "go", timeout=PATIENCE)
+    await tool.close(grace=0)
+    assert caught.value.maybe_stored

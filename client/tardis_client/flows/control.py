@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Sequence
 from datetime import timedelta
 from typing import Any
 
-from tardis_client import Client, TimedOut
+from tardis_client import Client, TardisError, TimedOut
 from tardis_client.client import DEFAULT_TIMEOUT
 from tardis_client.errors import seconds
 from tardis_client.flows import runs
@@ -153,7 +153,11 @@ class Control:
         if not wait:
             return None
         async for _ in _polls(seconds(timeout) - (time.monotonic() - began)):
-            state = await self._client.get_state(state_key, of=self._names.own("runs"), fields=[f"answer.{ask}"])
+            try:
+                state = await self._client.get_state(state_key, of=self._names.own("runs"), fields=[f"answer.{ask}"])
+            except TardisError as error:  # Whoever took it for lost would send it again, and it would count twice.
+                unread = f"the {kind} is stored, but its answer cannot be read: {error}"
+                raise type(error)(unread, error.code, receipt.id, maybe_stored=True) from None
             if state and state.fields:
                 answer = decode(state.fields[f"answer.{ask}"])
                 if not answer["ok"]:
