@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 from tardis_client import Reject, Retry, TimedOut
-from tardis_client.flows import App, Flow, Outcome, RunRefused, maps
+from tardis_client.flows import App, Flow, Outcome, RunRefused, control, maps
 from tardis_client.flows.post import Post
 from tests.harness import PATIENCE, until
 
@@ -421,3 +421,28 @@ async def test_a_close_may_give_more_grace_than_the_app_has(start_router):
         go.set()
         await closing
     assert ended.is_set()
+
+
+async def test_the_result_of_a_key_that_has_no_run_is_an_error(app, monkeypatch):
+    monkeypatch.setattr(control, "START_WITHIN", 0)
+    app.add(order())
+    async with asyncio.timeout(PATIENCE), app:
+        assert await refusal(app.result("order", 404)) == "no_run"
+        assert await refusal(app.result("odrer", 404)) == "unknown_flow"
+        assert [run async for run in app.list()] == []
+        await app.start("order", {"order_id": 404}, wait=True)
+
+
+@pytest.mark.parametrize("by_event", [True, False])
+async def test_a_result_outwaits_a_start_that_no_worker_has_taken_yet(app, outsider, time, monkeypatch, by_event):
+    monkeypatch.setattr(control, "START_WITHIN", 0)
+    flow = app.add(Flow("f", on="go", key="id", start="a").step("a", run="do@1"))
+    async with app:
+        await app.ready(PATIENCE)
+    await (outsider.publish("go", {"id": 1}) if by_event else app.start(flow, key=1))
+    result = asyncio.create_task(app.result(flow, 1))
+    async with asyncio.timeout(PATIENCE):
+        while not await time.published("flows.shop.check"):
+            await asyncio.sleep(0.01)
+        async with app:
+            assert (await result).status == "done"

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Sequence
 from datetime import timedelta
 from typing import Any
 
-from tardis_client import Client, TardisError, TimedOut
+from tardis_client import Client, Refused, TardisError, TimedOut
 from tardis_client.client import DEFAULT_TIMEOUT
 from tardis_client.errors import seconds
 from tardis_client.flows import runs
@@ -23,6 +23,9 @@ from tardis_client.flows.values import Json, decode, encode, properties
 
 Key = str | int
 Seconds = float | timedelta
+
+START_WITHIN = 4.0
+"""More than `delivery.reconnect_grace`, for which a dead worker keeps the event that would start a run."""
 
 
 class Control:
@@ -45,7 +48,7 @@ class Control:
         timeout: Seconds = DEFAULT_TIMEOUT,
     ) -> str:
         """Returns the run's key, once the request is on the router's disk or, with `wait`, once the run has begun."""
-        known = flow if isinstance(flow, Flow) else self._flows.get(flow) or await self._current(flow)
+        known = await self._known(flow)
         if known.is_stream:
             raise ValueError(f"{known.name!r} is a stream, which has no runs; publish {known.document['on']!r}")
         checked, field = properties(props), known.document.get("key")
@@ -100,6 +103,8 @@ class Control:
             run = runs.from_state(state, whole=False)
             if run and run.status not in ("running", "waiting"):
                 return await self.get(flow, key) or run
+            if run is None and timeout is None:
+                await self._await_start(flow, key)
         raise TimedOut(f"{_key(flow, key)} {f'is still {run.status}' if run else 'has not started'}", "timeout")
 
     async def list(self, flow: str | Flow | None = None, status: str | None = None) -> AsyncIterator[Run]:
@@ -136,6 +141,41 @@ class Control:
     def _pinned(self, flow: Flow) -> str | None:
         """The revision that a new run must have. With None, the worker that takes the start chooses."""
         return None
+
+    async def _await_start(self, flow: str | Flow, key: Key) -> None:
+        """A check goes the way of an `on` event and then of a start, so it is answered after any that came before.
+
+        That holds only roughly where several workers take them, which is why there are two, with a pause.
+        """
+        state_key = _key(flow, key)
+        for _ in range(2):
+            if await self._begins(state_key, START_WITHIN, []):
+                return
+            await self._known(flow)
+            ask = secrets.token_hex(8)
+            try:
+                await self._client.publish(self._names.own("check"), {"ask": ask}, key=state_key)
+            except Refused as refusal:
+                if refusal.code != "forbidden":  # A token that may only read has just the pauses to go by.
+                    raise
+            else:
+                if await self._begins(state_key, None, [f"answer.{ask}"]):
+                    return
+        way_out = "to wait for one that starts later, give a timeout"
+        raise RunRefused(f"{state_key} has not started, or is no longer kept; {way_out}", "no_run")
+
+    async def _begins(self, state_key: str, timeout: float | None, answers: Sequence[str]) -> bool:
+        """Whether the run is there before the timeout, and no later than any of these fields."""
+        async for _ in _polls(timeout):
+            state = await self._client.get_state(state_key, of=self._names.own("runs"), fields=answers)
+            if runs.from_state(state, whole=False):
+                return True
+            if state and state.fields:
+                break
+        return False
+
+    async def _known(self, flow: str | Flow) -> Flow:
+        return flow if isinstance(flow, Flow) else self._flows.get(flow) or await self._current(flow)
 
     async def _current(self, name: str) -> Flow:
         flows = await self.flows()

@@ -41,6 +41,7 @@ class Inlet:
         self._patterns: list[str] = []
         self._loaded = asyncio.Event()
         self._loading = asyncio.Lock()
+        client.on(names.own("check"), since="earliest")(self._pass_check_on)
         for flow in self._own.values():
             self._listen(flow.document.get("on"))
             self._add_signals(signal_routes(flow))
@@ -69,6 +70,10 @@ class Inlet:
         async def take(event: Event) -> None:
             if pattern == next(other for other in self._patterns if matches(other, event.type)):
                 await self._pass_on(event)
+
+    async def _pass_check_on(self, event: Event) -> None:
+        await self._loaded.wait()  # As the events before it do.
+        event.emit(self._names.own("run", "check"), event.payload, key=event.key)
 
     async def _pass_on(self, event: Event) -> None:
         await self._loaded.wait()

@@ -13,7 +13,13 @@ from tardis_client.flows.walk import Walk, park
 MAX_ANSWERS = 256
 DAMAGED = "journal damage may have touched this run's state; check its effects, then retry or cancel it"
 
-_REQUESTS = {"start": requests.start, "signal": requests.signal, "cancel": requests.cancel, "retry": requests.retry}
+_REQUESTS = {
+    "start": requests.start,
+    "signal": requests.signal,
+    "cancel": requests.cancel,
+    "retry": requests.retry,
+    "check": requests.check,
+}
 _PROGRESS = {"entered": progress.entered, "timer": progress.timer, "result": progress.result}
 
 
@@ -43,7 +49,7 @@ def _advance(name: str, flow: Flow | None, state: State, message: Message) -> Ch
         _mark_damaged(state, message)
     if kind in REQUESTS:
         _answer(flow, state, message)
-    elif kind == "check" or head.get("id") != body["run"]:
+    elif head.get("id") != body["run"]:
         return state.change() if message.damaged else Change()
     elif kind == "sweep":
         maps.sweep(state, body["counts"])

@@ -12,8 +12,9 @@ REQUESTS = {
     "signal": {"name", "props"},
     "cancel": {"reason"},
     "retry": {"skip"},
+    "check": set(),
 }
-"""What anyone may send to a run. The engine sends the rest: entered, timer, result, sweep and check."""
+"""What anyone may send to a run. The engine sends the rest: entered, timer, result and sweep."""
 
 _TOKEN = re.compile(r"[A-Za-z0-9_-]{1,64}")
 

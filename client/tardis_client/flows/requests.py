@@ -1,4 +1,4 @@
-"""The messages that anyone may send to a run: start, signal, cancel and retry. Each returns its answer's code."""
+"""The messages that anyone may send to a run: start, signal, cancel, retry and check. Each gives an answer's code."""
 
 from tardis_client.flows import progress, undo
 from tardis_client.flows.document import nearest
@@ -119,6 +119,11 @@ def retry(flow: Flow | None, state: State, body: Json) -> str:
             progress.give_up(walk, number, error)
     walk.settle()
     return "resumed"
+
+
+def check(flow: Flow | None, state: State, body: Json) -> str:
+    """Like any message, it parks a damaged run. Its answer shows that the key's earlier events have been handled."""
+    return "checked"
 
 
 def _check_live(state: State) -> None:

@@ -14,7 +14,7 @@ from tardis_client.flows.post import digest, identity
 from tardis_client.flows.state import Missing
 from tardis_client.flows.values import decode, encode
 
-_OWN = ("timer", "result", "sweep", "check")
+_OWN = ("timer", "result", "sweep")
 
 
 class Runner:
@@ -65,7 +65,7 @@ class Runner:
                 body = checked_request(kind, body)
             elif kind not in _OWN and event.type.startswith(self._own_prefix):
                 raise ValueError(f"a run takes only {', '.join(REQUESTS)}")
-            elif kind != "check" and not (isinstance(body, dict) and "run" in body):
+            elif not (isinstance(body, dict) and "run" in body):
                 raise ValueError("only a run itself may publish this type")
         except (ValueError, RecursionError) as error:
             raise Reject(f"this is no message for a run: {error}") from None
