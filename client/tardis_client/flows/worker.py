@@ -111,7 +111,7 @@ async def _patiently(attempt: Callable[[], Awaitable[None]]) -> None:
         try:
             return await attempt()
         except TimedOut as error:
-            log.warning("still waiting for the router: %s", error)
+            log.debug("still waiting for the router: %s", error)  # The connection has warned of it.
         except Refused as error:
             if error.code not in ("storage_full", "storage_failed", "limit_reached", "unavailable"):
                 raise
