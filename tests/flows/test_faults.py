@@ -14,6 +14,7 @@ from aiohttp import ClientWebSocketResponse
 from tardis_client import NewEvent, TimedOut, states
 from tardis_client.flows import App, Flow
 from tests.harness import PATIENCE, TARDIS, settled, until
+from tests.proxy import Proxy
 
 ENDINGS = {
     "delivered": ("done", ["reserve", "charge", "ship", "thank"]),
@@ -143,3 +144,14 @@ async def test_a_request_that_loses_the_router_before_its_answer_says_that_it_is
         await tool.signal("f", "k", "go", timeout=PATIENCE)
     await tool.close(grace=0)
     assert caught.value.maybe_stored
+
+
+async def test_an_app_says_once_that_the_router_is_down(start_router, caplog):
+    async with Proxy(start_router().port) as proxy:
+        proxy.refusing = True
+        async with patient_app(proxy) as app:
+            starting = asyncio.create_task(app.start("f", wait=True, timeout=PATIENCE))
+            await until(lambda: proxy.accepted >= 16)
+            proxy.refusing = False
+            await starting
+    assert caplog.text.count("no connection") == 1

@@ -9,7 +9,10 @@ import pytest
 
 from tardis_client import Reject, Retry, TimedOut
 from tardis_client.flows import App, Flow, Outcome, RunRefused, control, maps
+from tardis_client.flows.context import Context
+from tardis_client.flows.functions import Function, Functions
 from tardis_client.flows.post import Post
+from tardis_client.flows.resources import Resources
 from tests.harness import PATIENCE, until
 
 
@@ -446,3 +449,20 @@ async def test_a_result_outwaits_a_start_that_no_worker_has_taken_yet(app, outsi
             await asyncio.sleep(0.01)
         async with app:
             assert (await result).status == "done"
+
+
+async def test_a_thread_that_was_given_up_on_does_not_hold_up_later_steps():
+    began, free = threading.Event(), threading.Event()
+    registered = {"stick@1": Function(lambda ctx: began.set() or free.wait()), "quick@1": Function(lambda ctx: 1)}
+    functions, context = Functions(registered, Resources({})), Context("f", "k", "a", {}, {}, "e", 1)
+    stuck = asyncio.create_task(functions.call("stick@1", context, (), None))
+    try:
+        await until(began.is_set)
+        while stuck.cancel():  # As the step's timeout does, and then `handler_limit`.
+            await asyncio.sleep(0)
+        later = asyncio.create_task(functions.call("quick@1", context, (), None))
+        await until(later.done)
+        assert later.result() == 1
+    finally:
+        free.set()
+        await functions.close()
