@@ -393,7 +393,7 @@ async def test_a_step_that_publishes_more_than_a_commit_holds_fails_and_does_not
     async with app:
         run = await finished(app, "f")
     assert run.status == "failed"
-    assert "the limit is 4 MiB" in run.error
+    assert "the events that this step publishes" in run.error
 
 
 async def test_a_wide_map_with_large_settings_fits_its_commits(app):
