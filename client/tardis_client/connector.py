@@ -29,6 +29,9 @@ REMIND_EVERY = 60.0
 _HOPELESS = ("unauthorized", "forbidden", "unsupported_version", "invalid")
 _BUSY = (408, 429)
 
+_reporters: dict[tuple[int, tuple[URL, ...]], "Connector"] = {}
+"""By process and router, the connector that logs an outage. One program may have many clients, as a flows app does."""
+
 
 class Connector:
     """Keeps one connection to one router, at whichever of its addresses leads.
@@ -61,6 +64,7 @@ class Connector:
         self._work = work
         self._in_list = in_list
         self._addresses = 1
+        self._router: tuple[int, tuple[URL, ...]] = (0, ())
         self._wanted = asyncio.Event()
         self._talking = asyncio.Lock()
         self._talk: tuple[URL, asyncio.Timeout] | None = None
@@ -74,10 +78,18 @@ class Connector:
         return "; ".join(self._troubles.values()) or "still connecting"
 
     async def run(self) -> None:
-        self._addresses = len(self._endpoint().urls)
+        urls = self._endpoint().urls
+        self._addresses, self._router = len(urls), (os.getpid(), urls)
         self._wanted.set()
-        async with aiohttp.ClientSession(middlewares=[_explain_refusal]) as http:
-            await together(self._keep_dialling(http, number) for number in range(self._addresses))
+        try:
+            async with aiohttp.ClientSession(middlewares=[_explain_refusal]) as http:
+                await together(self._keep_dialling(http, number) for number in range(self._addresses))
+        finally:
+            self._stop_reporting()
+
+    def _stop_reporting(self) -> None:
+        if _reporters.get(self._router) is self:
+            del _reporters[self._router]
 
     async def _keep_dialling(self, http: aiohttp.ClientSession, number: int) -> None:
         loop, wait = asyncio.get_running_loop(), FIRST_WAIT
@@ -139,6 +151,7 @@ class Connector:
         log.log(logging.DEBUG if self._warned_at is None else logging.INFO, "connected to %s", url)
         self.connected, self._was_welcomed, self._warned_at = True, True, None
         self._troubles.clear()
+        self._stop_reporting()
         for party in self._parties:
             party.connected(welcome)
         self._on_answering(True)
@@ -168,6 +181,8 @@ class Connector:
         if not self._was_welcomed and len(self._troubles) < self._addresses:
             return  # A standby's refusal is no news while the leader may yet answer.
         self._tell(False)
+        if _reporters.setdefault(self._router, self) is not self:
+            return
         now = asyncio.get_running_loop().time()
         if self._warned_at is None or now - self._warned_at > REMIND_EVERY:
             self._warned_at = now

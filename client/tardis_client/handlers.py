@@ -140,16 +140,18 @@ class Caller:
         self._busy += 1
         self._jobs.put(job)
         done = asyncio.wrap_future(outcome)
+        done.add_done_callback(self._freed)  # Not a `finally`: a second cancel ends the wait, but not the thread.
         try:
             result, error = await asyncio.shield(done)
         except asyncio.CancelledError:
             await asyncio.wait([done])  # A thread cannot be cancelled, so it keeps its slot.
             raise
-        finally:
-            self._busy -= 1
         if error is not None:
             raise error if isinstance(error, Exception) else RuntimeError(f"the handler raised {error!r}")
         return result
+
+    def _freed(self, _: object) -> None:
+        self._busy -= 1
 
     def _work(self) -> None:
         while job := self._jobs.get():
