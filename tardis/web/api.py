@@ -17,6 +17,7 @@ from tardis.web.bodies import Bodies, events_in
 from tardis.web.cloudevents import incoming, outgoing
 from tardis.web.gate import rights_of
 from tardis.web.openapi import Description
+from tardis.web.queries import Publishing, read_query
 from tardis.web.replies import reply, stored
 from tardis_client.protocol import check_client_id
 
@@ -41,7 +42,7 @@ class Api:
         rights = rights_of(request)
         body = await self._bodies.take(request)
         await stored(self._router.log.has_room())
-        headers, named = request.headers, request.query_params.get("publisher")
+        headers, named = request.headers, read_query(request, Publishing).publisher
         events, is_array = incoming.events_in(headers, body) if incoming.is_cloudevents(headers) else events_in(body)
         publishers = [event.publisher or _default_publisher(rights, named) for event in events]
         for publisher in dict.fromkeys(publishers):
@@ -111,7 +112,7 @@ def _client_id(request: Request) -> str:
 def _default_publisher(rights: Rights, named: str | None) -> str:
     """Unless the URL names one, a token that names exactly one client id publishes as that id."""
     if named is not None:
-        return check_client_id(named)
+        return named
     clients = rights.token.clients
     if len(clients) == 1 and "*" not in clients[0]:
         return check_client_id(clients[0])

@@ -1,4 +1,4 @@
-"""The shapes of operators' requests."""
+"""The shapes of query strings, and of operators' requests."""
 
 from typing import Annotated, Any, TypeVar
 
@@ -10,7 +10,7 @@ from tardis.core.actions import State
 from tardis.core.moment import stamp
 from tardis.operations.selection import Filter
 from tardis.web import models
-from tardis.web.models import Counter, Delay, Model, Pattern
+from tardis.web.models import ClientName, Counter, Delay, Model, Pattern
 from tardis_client.protocol import MAX_BATCH, check_name, parse_time
 
 MAX_PAGE = 1000
@@ -100,6 +100,10 @@ class Trace(Query):
 class Tail(Query):
     types: Patterns = Field(default=["*"])
     newest: int | None = Field(default=None, ge=1)
+
+
+class Publishing(Model):
+    publisher: ClientName | None = None
 
 
 def read_query(request: Request, shape: type[Shape]) -> Shape:
