@@ -3,8 +3,9 @@
 import asyncio
 import errno
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from enum import Enum, auto
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import IntEnum, auto
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from tardis.core import subscriptions
@@ -22,19 +23,24 @@ Result = TypeVar("Result")
 Name = TypeVar("Name")
 
 RETRY_AFTER = 0.2
+LINGER = 0.005
 MAX_UNWRITTEN = 8 * 1024 * 1024
 """Publishers wait while this much is queued for the disk."""
 CACHE_SIZE = 4 * 1024 * 1024
 EXPIRE_AT_ONCE = 20_000
 
 
-class Until(Enum):
+class Until(IntEnum):
+    """Those who wait for one batch are told in this order."""
+
+    SYNCED_AT_LAST = auto()
+    """Waits through any failure."""
     SYNCED = auto()
     """Fails with `outcome_unknown` as soon as the journal cannot be written."""
     FILED = auto()
     """The same, and event files must be written too."""
-    SYNCED_AT_LAST = auto()
-    """Waits through any failure."""
+    SYNCED_SOON = auto()
+    """Like the first, with no hurry: alone, it waits up to `LINGER` for something to share its sync."""
 
 
 Waiter = tuple[asyncio.Future[Any], Any, Until]
@@ -78,21 +84,25 @@ class Log:
         """Seconds that routers have served on this journal."""
         return round(self._uptime_offset + self._clock.now().steady, 3)
 
-    def append(self, records: Sequence[Record]) -> list[Place]:
-        places, position, encode = [], self.position, lines.encode
-        for record in records:
-            if is_event := "at" in record:
-                record["at"] = position
-            line = encode(record)
-            place = position << SIZE_BITS | len(line)
-            position += len(line)
-            places.append(place)
-            self._lines.append(line)
-            if is_event:
-                self._events[record["seq"]] = self._recent[place] = line
-            elif "text" in record:
-                self._recent[place] = line
-        self.position = position
+    def append(self, record: Record) -> Place:
+        if "at" in record:
+            return self.append_events([record], [record["seq"]])[0]
+        line = lines.encode(record)
+        place = self.position << SIZE_BITS | len(line)
+        self.position += len(line)
+        self._lines.append(line)
+        if "text" in record:
+            self._recent[place] = line
+        self._work.set()
+        return place
+
+    def append_events(self, records: Iterable[Record], seqs: Sequence[int]) -> list[Place]:
+        starts, encoded = lines.encode_events(records, self.position)
+        self.position = starts.pop()
+        places = [start << SIZE_BITS | size for start, size in zip(starts, map(len, encoded), strict=True)]
+        self._lines += encoded
+        self._events.update(zip(seqs, encoded, strict=True))
+        self._recent.update(zip(places, encoded, strict=True))
         self._work.set()
         return places
 
@@ -140,6 +150,8 @@ class Log:
         while True:
             await self._work.wait()
             before_batch()
+            if self._can_linger(ledger):
+                await self._linger(ledger, before_batch)
             batch = self._seal(ledger) if self._lines or self._must_commit else None
             waiters, self._waiters = self._waiters, []
             self._work.clear()
@@ -149,7 +161,7 @@ class Log:
                 events = list(copies.events.values())
                 waiters = await self._write(batch, waiters)
                 filed(events[: len(events) - len(copies.events)])
-            for future, result, until in waiters:
+            for future, result, until in sorted(waiters, key=itemgetter(2)):
                 if until is Until.FILED and self.copies_fault:
                     _fail(future, self.copies_fault)
                 elif not future.done():
@@ -157,6 +169,20 @@ class Log:
             if ledger.stirred or ledger.events.expired:
                 self._work.set()
                 await asyncio.sleep(0)
+
+    def _can_linger(self, ledger: Ledger) -> bool:
+        waiters = self._waiters
+        return bool(waiters) and all(waiter[2] is Until.SYNCED_SOON for waiter in waiters) and not ledger.stirred
+
+    async def _linger(self, ledger: Ledger, before_batch: Callable[[], None]) -> None:
+        """Acks that took a sync of their own would make the next publish wait for two."""
+        loop = asyncio.get_running_loop()
+        timer = loop.call_later(LINGER, lambda: self.after(Until.SYNCED_AT_LAST, None))
+        while self._can_linger(ledger):
+            self._work.clear()
+            await self._work.wait()
+            before_batch()
+        timer.cancel()
 
     def _seal(self, ledger: Ledger) -> Batch:
         now = self._clock.now()
@@ -230,6 +256,6 @@ def _fail(future: asyncio.Future[Any], fault: OSError) -> None:
 
 def _fail_impatient(waiters: list[Waiter], fault: OSError) -> list[Waiter]:
     for future, _, until in waiters:
-        if until is not Until.SYNCED_AT_LAST:
+        if until in (Until.SYNCED, Until.FILED):
             _fail(future, fault)
     return [waiter for waiter in waiters if not waiter[0].done()]

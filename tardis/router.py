@@ -16,7 +16,8 @@ from tardis.core.actions import act_on
 from tardis.core.client import ClientId
 from tardis.core.commits import Commits, Own
 from tardis.core.delivery import Delivery
-from tardis.core.intake import Intake, Permit, Receipt, Room
+from tardis.core.drafts import Permit, Receipt
+from tardis.core.intake import Intake, Room
 from tardis.core.leases import Answer, Nack
 from tardis.core.ledger import Ledger
 from tardis.core.moment import Moment
@@ -73,7 +74,7 @@ class Router:
         self.clock = clock = clock or Clock()
         self.threads = threads = threads or Threads()
         self.log = Log(store, threads, clock)
-        self.ledger = ledger = Ledger(settings.policy(), self.log.append)
+        self.ledger = ledger = Ledger(settings.policy(), self.log)
         self.delivery = Delivery(ledger, random)
         self.archive = archive = Archive(store, threads, clock, self.log, ledger)
         self.courier = Courier(clock, self.log, ledger, self.delivery.leases, archive)

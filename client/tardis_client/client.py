@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 from tardis_client import states, tracing
 from tardis_client.endpoint import Endpoint, Urls
 from tardis_client.errors import ClientClosed, InvalidEvent, TimedOut, seconds
-from tardis_client.events import NewEvent, Receipt, to_wire
+from tardis_client.events import NewEvent, Receipt, as_text, to_wire
 from tardis_client.handlers import Handler, Registry, Since, declaration
 from tardis_client.loops import Events, Open
 from tardis_client.node import Node
@@ -78,11 +78,17 @@ class Client:
     ) -> Receipt:
         """Returns once the event is on the router's disk. A `str` payload is sent as it is; any other as JSON."""
         try:
-            wire = [to_wire(type, payload, id, key, headers, delay, at)]
-            receipt: Receipt = await (self._submit_traced if tracing.is_on() else self._submit)(wire, timeout, False)
+            text = payload if isinstance(payload, str) else as_text(payload)
+            wait = DEFAULT_TIMEOUT if timeout is DEFAULT_TIMEOUT else _checked_timeout(timeout)
+            if tracing.is_on():
+                with tracing.publishing([event := to_wire(type, text, id, key, headers, delay, at)], self.id):
+                    return await self._started_node().publisher.publish(event, wait)
+            publisher = self._started_node().publisher
+            plain = id is None and headers is None and delay is None and at is None
+            stored = publisher.publish_next(type, text, key, wait) if plain else None
+            return await (stored or publisher.publish(to_wire(type, text, id, key, headers, delay, at), wait))
         except Invalid as error:
             raise InvalidEvent(str(error), error.code, id) from None
-        return receipt
 
     async def publish_many(
         self,
@@ -98,10 +104,11 @@ class Client:
             if not new:
                 return []
             wire = [to_wire(e.type, e.payload, e.id, e.key, e.headers, e.delay, e.at) for e in new]
-            receipts: list[Receipt] = await self._submit_traced(wire, timeout, True)
+            wait = _checked_timeout(timeout)
+            with tracing.publishing(wire, self.id):
+                return await self._started_node().publisher.publish_many(wire, wait)
         except Invalid as error:
             raise InvalidEvent(str(error), error.code) from None
-        return receipts
 
     def on(
         self, *types: str, since: Since | str = None, max_attempts: int | None = None, broadcast: bool = False
@@ -213,16 +220,6 @@ class Client:
 
         return await self._on_own_loop(ask())
 
-    async def _submit_traced(self, events: list[Frame], timeout: float | timedelta, atomic: bool) -> Any:
-        with tracing.publishing(events, self.id):
-            return await self._submit(events, timeout, atomic)
-
-    def _submit(self, events: list[Frame], timeout: float | timedelta, atomic: bool) -> asyncio.Future[Any]:
-        timeout = seconds(timeout)
-        if not isinstance(timeout, (int, float)) or not 0 < timeout <= MAX_TIMEOUT:
-            raise Invalid(f"timeout must be more than 0 and at most {MAX_TIMEOUT} seconds")
-        return self._started_node().publisher.submit(events, timeout, atomic=atomic)
-
     def _live_node(self) -> Node | None:
         node = self._node
         if node is not None and node.pid != os.getpid():
@@ -243,6 +240,13 @@ class Client:
         elif node.loop is not asyncio.get_running_loop():
             raise RuntimeError("this client is in use on another event loop; each loop needs its own")
         return node
+
+
+def _checked_timeout(timeout: float | timedelta) -> float:
+    wait = seconds(timeout)
+    if not isinstance(wait, (int, float)) or not 0 < wait <= MAX_TIMEOUT:
+        raise Invalid(f"timeout must be more than 0 and at most {MAX_TIMEOUT} seconds")
+    return wait
 
 
 def _declarations(types: Sequence[str], since: Since | str, max_attempts: int | None, broadcast: bool) -> list[Frame]:

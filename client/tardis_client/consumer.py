@@ -5,6 +5,7 @@ import contextvars
 import logging
 import traceback
 from collections import deque
+from itertools import repeat
 
 from tardis_client import tracing
 from tardis_client.errors import Reject, Retry
@@ -25,18 +26,18 @@ LONGEST_TURN = 0.002
 
 
 class _Job:
+    """What one task is doing now."""
+
     __slots__ = ("began", "event", "lease", "source", "task", "twin")
 
-    def __init__(self, event: Event, lease: str, source: Source, began: float, task: asyncio.Task[None]) -> None:
-        self.task = task
-        self.event = event
-        self.lease: str | None = lease  # None once the event has been reported on
-        self.source = source  # The router that it came from
-        self.began = began
-        self.twin: Frame | None = None  # the same event under a newer lease, which `lease` then is
+    event: Event
+    lease: str | None  # None once the event has been reported on
+    source: Source  # The router that it came from
+    began: float
+    twin: Frame | None  # the same event under a newer lease, which `lease` then is
 
-    def adopt(self, twin: Frame) -> None:
-        self.twin, self.lease = twin, twin["lease"]
+    def __init__(self, task: asyncio.Task[None]) -> None:
+        self.task = task
 
 
 class Consumer:
@@ -91,13 +92,9 @@ class Consumer:
     def receive(self, events: list[Frame], source: Source) -> None:
         now = self._loop.time()
         source.held += len(events)
-        for fields in events:
-            # A node that was cut off for too long may be handed an event that it is still running.
-            if self._running and (job := self._running.get((fields["seq"], fields["id"], source))):
-                job.adopt(fields)
-                source.held -= 1
-            else:
-                self._waiting.append((fields, now, source))
+        if self._running:
+            events = [fields for fields in events if not self._is_twin(fields, source)]
+        self._waiting.extend(zip(events, repeat(now), repeat(source)))
         self._start_waiting(now)
         self._work.set()  # There is less room for the others' events now.
         if self._timer is None:
@@ -136,6 +133,13 @@ class Consumer:
         up = [each for each in self._sources if each.up] or self._sources
         sharing = [each for each in up if each.owed] or up
         return -(-room // len(sharing)) if source in sharing else min(0, room)
+
+    def _is_twin(self, fields: Frame, source: Source) -> bool:
+        """A node that was cut off for too long may be handed an event that it is still running."""
+        if job := self._running.get((fields["seq"], fields["id"], source)):
+            job.twin, job.lease = fields, fields["lease"]
+            source.held -= 1
+        return job is not None
 
     def _take_settings(self) -> None:
         welcomes = [source.welcome for source in self._sources if source.welcome]
@@ -186,25 +190,26 @@ class Consumer:
         """
         task, clock, running = asyncio.current_task(), self._loop.time, self._running
         assert task is not None
+        job, matching, call, context = _Job(task), self._handlers.matching, self._caller.call, self._context
         now = paused = clock()
         while self._has_work(now):
             fields, _, source = self._waiting.popleft()
-            event = Event(fields, source.stage)
+            event = job.event = Event(fields, source.stage)
             which = event.seq, event.id, source
-            if twin := running.get(which):  # Both were waiting.
-                twin.adopt(fields)
-                source.held -= 1
+            if running.setdefault(which, job) is not job and self._is_twin(fields, source):  # Both were waiting.
                 continue
-            job = running[which] = _Job(event, fields["lease"], source, now, task)
+            job.lease = fields["lease"]
+            job.source = source
+            job.began = now
+            job.twin = None
             try:
-                handlers = self._handlers.matching(event.type)
                 if tracing.follows(event):
                     with tracing.handling(event, self._client_id):
-                        for handler in handlers:
-                            await self._caller.call(handler, event)
+                        for handler in matching(event.type):
+                            await call(handler, event)
                 else:  # Even an empty `with` would cost a tenth of the whole.
-                    for handler in handlers:
-                        await self._caller.call(handler, event)
+                    for handler in matching(event.type):
+                        await call(handler, event)
             except PROGRAM_ENDS:
                 self._give_back()
                 raise
@@ -233,7 +238,7 @@ class Consumer:
                 else:
                     self._overdue.discard(job)
                 self._work.set()
-            if task.cancelling() or contextvars.copy_context() != self._context:
+            if task.cancelling() or contextvars.copy_context() != context:
                 return
             if now - paused > LONGEST_TURN:
                 await asyncio.sleep(0)

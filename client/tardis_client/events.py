@@ -144,6 +144,13 @@ def _plain(headers: Mapping[str, str]) -> dict[str, str]:
     return {str.__str__(name) if isinstance(name, str) else name: value for name, value in headers.items()}
 
 
+def as_text(payload: object) -> str:
+    try:
+        return _ENCODER.encode(payload)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Invalid(f"payload cannot be written as JSON: {error}") from None
+
+
 def to_wire(
     event_type: str,
     payload: object,
@@ -153,12 +160,7 @@ def to_wire(
     delay: float | timedelta | None,
     at: datetime | None,
 ) -> Frame:
-    if not isinstance(payload, str):
-        try:
-            payload = _ENCODER.encode(payload)
-        except (TypeError, ValueError, RecursionError) as error:
-            raise Invalid(f"payload cannot be written as JSON: {error}") from None
-    event: Frame = {"type": event_type, "payload": payload}
+    event: Frame = {"type": event_type, "payload": payload if isinstance(payload, str) else as_text(payload)}
     if event_id is not None:
         event["id"] = event_id
     if key is not None:

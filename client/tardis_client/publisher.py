@@ -4,12 +4,15 @@ import asyncio
 import random
 from collections.abc import Callable
 
+from tardis_client.calls import EVENT_OVERHEAD, Call, size_of
 from tardis_client.errors import ClientClosed, TardisError
-from tardis_client.lane import Call, Counter, Lane
+from tardis_client.events import Receipt
+from tardis_client.lane import Counter, Lane
 from tardis_client.protocol import Frame, check_event, pin_of
 from tardis_client.shards import Shards
 
-EVENT_OVERHEAD = 512
+LATE_BY = 0.001
+"""A publish may time out this part of its timeout late, so that those which follow it closely can share its row."""
 LONGEST_RUN = 256
 """Calls in a row for one router. Dealt out one by one, they would make frames that shrink as the list grows."""
 SHUN_FOR = 1.0
@@ -45,19 +48,37 @@ class Publisher:
         self._lanes.append(Lane(url, self._counter, self._work, trouble, self._divert))
         return self._lanes[-1]
 
-    def submit(self, events: list[Frame], timeout: float, *, atomic: bool) -> asyncio.Future[object]:
-        """The future gives a receipt, or with `atomic` a list of them."""
+    def publish_next(
+        self, event_type: str, payload: str, key: str | None, timeout: float
+    ) -> asyncio.Future[Receipt] | None:
+        """The short way, for an event that is like the last. None if it is not."""
+        if not self.accepting:
+            return None
+        lane = self._sole or (self._next_turn() if key is None else None)
+        return lane.join_run(event_type, payload, key, timeout) if lane else None
+
+    def publish(self, event: Frame, timeout: float) -> asyncio.Future[Receipt]:
         if not self.accepting:
             raise ClientClosed("the client is closing", "closed")
-        size = 0
-        for event in events:
-            size += check_event(event) + EVENT_OVERHEAD
-        call = Call(events, size, atomic, self._loop.create_future(), timeout, self._loop.time() + timeout)
-        if self._sole:
-            self._sole.add(call)
+        size = check_event(event) + EVENT_OVERHEAD
+        # A row stays together, so with a list of routers it holds only what can go to any of them.
+        lane = None if "id" in event else self._sole or (None if "key" in event else self._next_turn())
+        if lane and (future := lane.join_row(event, size, timeout)):
+            return future
+        future = self._loop.create_future()
+        call = Call([event], size, False, future, timeout, self._loop.time() + timeout * (1 + LATE_BY))
+        if lane:
+            lane.add(call, begins_row=True)
         else:
             self._place(call)
-        return call.future
+        return future
+
+    def publish_many(self, events: list[Frame], timeout: float) -> asyncio.Future[list[Receipt]]:
+        if not self.accepting:
+            raise ClientClosed("the client is closing", "closed")
+        size, future = size_of(events), self._loop.create_future()
+        self._place(Call(events, size, True, future, timeout, self._loop.time() + timeout))
+        return future
 
     def lane_of(self, key: str) -> Lane | None:
         """None while the key's shard may be a router that has not been heard from."""
@@ -102,6 +123,9 @@ class Publisher:
             for lane in self._up:
                 if resent in lane.unanswered:  # Only there is it known for a resend.
                     return lane
+        return self._next_turn()
+
+    def _next_turn(self) -> Lane | None:
         self._run += 1
         if self._up and (self._turn is None or self._run >= LONGEST_RUN or not self._turn.is_gathering):
             # The least busy is next. Of equals, it is the one that has waited longest.

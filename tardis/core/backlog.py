@@ -1,7 +1,7 @@
 """One client id's unfinished events, and the state that each is in."""
 
 from collections.abc import Callable, Iterable
-from itertools import filterfalse, islice, takewhile
+from itertools import filterfalse, islice, repeat, takewhile
 from typing import Any, NamedTuple
 
 from tardis.core.attempts import Attempts
@@ -79,6 +79,15 @@ class Backlog:
             self.join_line(seq)
         else:
             self.ready.fresh.append(seq)
+
+    def add_run(self, seqs: list[int], event_type: str, keys: list[str] | None, due: float | None) -> None:
+        if keys or due is not None or self.holding:
+            for seq, key in zip(seqs, keys or repeat(None), strict=False):
+                self.add(seq, event_type, key, due)
+        else:
+            for seq in seqs:
+                self.pending[seq] = event_type
+            self.ready.fresh += seqs
 
     def add_late(self, seq: int, event_type: str, key: str | None, due: float | None) -> None:
         """An event that a catch-up brings is not held, and goes before the newer ones that are."""

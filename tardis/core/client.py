@@ -99,8 +99,8 @@ class ClientId:
         return None if None in limits else max(filter(None, limits), default=None)
 
 
-def count_type(counts: dict[str, int], event_type: str) -> None:
+def count_type(counts: dict[str, int], event_type: str, more: int) -> None:
     if event_type in counts:
-        counts[event_type] += 1
+        counts[event_type] += more
     elif len(counts) < SHOWN_TYPES:
-        counts[event_type] = 1
+        counts[event_type] = more

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tardis.core.client import ClientId
-from tardis.core.intake import RECORD_OVERHEAD, Intake, Permit, Room
+from tardis.core.drafts import Permit
+from tardis.core.intake import RECORD_OVERHEAD, Intake, Room
 from tardis.core.leases import Answer, Leases, current
 from tardis.core.ledger import Ledger
 from tardis.core.moment import Moment, stamp, unstamp

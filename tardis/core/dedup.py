@@ -52,6 +52,16 @@ class Instance:
     confirmed: int = 0
     used: float | None = None
     receipts: dict[int, tuple[int, list[str]]] = field(default_factory=dict)
+    """By counter: how far the seq is above it, and the subscribers. So a run shares one entry's value."""
+
+    def note(self, first: int, seqs: list[int], subscribers: list[str]) -> None:
+        receipts, receipt = self.receipts, (seqs[0] - first, subscribers)
+        for counter in range(first, first + len(seqs)):
+            receipts[counter] = receipt
+
+    def original(self, counter: int) -> Original | None:
+        receipt = self.receipts.get(counter)
+        return Original(counter + receipt[0], receipt[1]) if receipt else None
 
     def newest(self) -> int:
         """No higher counter has been seen."""
@@ -60,7 +70,7 @@ class Instance:
     def find(self, counter: int) -> Original | None:
         if counter <= self.confirmed:
             raise Refusal("stale_resend", f"the answer to event {counter} was confirmed already")
-        return Original(*self.receipts[counter]) if counter in self.receipts else None
+        return self.original(counter)
 
 
 class Dedup:
@@ -80,12 +90,8 @@ class Dedup:
             return original
         # A caller may resend under the id that the library made up for a publish that timed out.
         instance, _, counter = instance_key(publisher, event_id).rpartition("-")
-        receipt = (
-            self.instances[instance].receipts.get(int(counter))
-            if instance in self.instances and counter.isdecimal()
-            else None
-        )
-        return Original(*receipt) if receipt else None
+        known = self.instances.get(instance)
+        return known.original(int(counter)) if known and counter.isdecimal() else None
 
     def find_overtaker(self, event_id: str, event_type: str, payload: str) -> Original | None:
         """Such a resend can arrive before its original. Another event that merely took the id is no resend."""
@@ -113,9 +119,9 @@ class Dedup:
         """Drop receipts that the library has seen. Those it gave up on are kept as if their ids were chosen."""
         known = self.use(instance)
         for counter in unsure:
-            if counter in known.receipts:
-                event_id = f"{instance.partition('/')[2]}-{counter}"
-                self.add_chosen(event_id, Original(*known.receipts.pop(counter)))
+            if original := known.original(counter):
+                del known.receipts[counter]
+                self.add_chosen(f"{instance.partition('/')[2]}-{counter}", original)
         known.confirmed = max(known.confirmed, through)
         known.receipts = {n: known.receipts[n] for n in known.receipts if n > through}
         if last:

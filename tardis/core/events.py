@@ -1,7 +1,7 @@
 """Which events are still needed, and where each one's newest record is."""
 
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tardis.place import SIZE_MASK, Place
 
@@ -24,6 +24,15 @@ class EventTable:
         self.kept: OrderedDict[int, Place] = OrderedDict()
         self.expired: list[int] = []
         self._keep = keep
+
+    def add(self, seqs: list[int], places: Sequence[Place], holders: int) -> None:
+        """Events that are new."""
+        if holders:
+            live = self.live
+            for index, seq in enumerate(seqs):
+                live[seq] = places[index] << _HOLDER_BITS | holders
+        else:
+            self._finish(dict(zip(seqs, places, strict=True)))
 
     def store(self, seq: int, place: Place, new_holders: int) -> None:
         if seq in self.live:

@@ -2,7 +2,9 @@
 
 import sys
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
+from typing import Protocol
 
 from tardis.core.answers import Answers
 from tardis.core.backlog import Lease
@@ -12,12 +14,19 @@ from tardis.core.events import EventTable
 from tardis.core.moment import Moment, unstamp
 from tardis.core.policy import Policy
 from tardis.core.routes import Routes
+from tardis.core.runs import Run
 from tardis.core.states import States
 from tardis.errors import Refusal
 from tardis.place import Place, Record, position_of, size_of
 from tardis_client.protocol import Shard
 
 KEPT_REPAIRS = 50
+
+
+class Journal(Protocol):
+    def append(self, record: Record) -> Place: ...
+
+    def append_events(self, records: Iterable[Record], seqs: Sequence[int]) -> list[Place]: ...
 
 
 class Ledger:
@@ -27,7 +36,7 @@ class Ledger:
     Applying never fails and never assumes that an earlier record was seen, since damage can take any.
     """
 
-    def __init__(self, policy: Policy, append: Callable[[Sequence[Record]], list[Place]]) -> None:
+    def __init__(self, policy: Policy, journal: Journal) -> None:
         self.policy = policy
         self.events = EventTable(policy.keep_files)
         self.clients: dict[str, ClientId] = {}
@@ -48,16 +57,17 @@ class Ledger:
         """The ids that may have something new to deliver or to time."""
         self.catching_up: dict[ClientId, None] = {}
         self.subscriptions_changed = False
-        self._append = append
+        self._journal = journal
         self._ops: dict[str, Callable[[Record, Place, Moment], None]] = {
             name.removeprefix("_on_"): getattr(self, name) for name in dir(self) if name.startswith("_on_")
         }
 
     def record(self, record: Record, now: Moment) -> None:
-        self._ops[record["op"]](record, self._append([record])[0], now)
+        self._ops[record["op"]](record, self._journal.append(record), now)
 
-    def record_events(self, records: Sequence[Record]) -> None:
-        self._add_events(records, self._append(records))
+    def record_events(self, runs: Sequence[Run]) -> None:
+        records = chain.from_iterable([run.records() if run.more else (run.first,) for run in runs])
+        self._add_events(runs, self._journal.append_events(records, [*chain.from_iterable(run.seqs for run in runs)]))
 
     def apply(self, record: Record, place: Place, now: Moment) -> None:
         self._ops[record["op"]](record, place, now)
@@ -111,33 +121,34 @@ class Ledger:
         self.client(record["client"])
 
     def _on_event(self, record: Record, place: Place, now: Moment) -> None:
-        self._add_events([record], [place])
+        self._add_events([Run(record, [record["seq"]], [])], [place])
 
-    def _add_events(self, records: Sequence[Record], places: Sequence[Place]) -> None:
+    def _add_events(self, runs: Sequence[Run], places: Sequence[Place]) -> None:
         """Every event passes through this loop, so what its neighbours share is looked up once."""
-        clients, stirred, intern, store = self.clients, self.stirred, sys.intern, self.events.store
+        clients, stirred, intern, start = self.clients, self.stirred, sys.intern, 0
         publisher = instance = None
-        for record, place in zip(records, places, strict=True):
-            seq, to, event_type, key = record["seq"], record["to"], intern(record["type"]), record["key"]
+        for record, seqs, _, more_keys in runs:
+            to, event_type, count = record["to"], intern(record["type"]), len(seqs)
+            keys = record["key"] and list(map(intern, [record["key"], *(more_keys or ())]))
             due = unstamp(record["due"]) if "due" in record else None
             for name in to:
                 client = clients.get(name) or self.client(name)
                 stirred[client] = None
-                client.backlog.add(seq, event_type, key and intern(key), due)
-                count_type(client.counts.received, event_type)
-            store(seq, place, len(to))
+                client.backlog.add_run(seqs, event_type, keys, due)
+                count_type(client.counts.received, event_type, count)
+            self.events.add(seqs, places[start : (start := start + count)], len(to))
             if record["publisher"] != publisher:
                 publisher, instance = record["publisher"], None
                 counts = self.client(publisher).counts
-            counts.published += 1
-            count_type(counts.types, event_type)
+            counts.published += count
+            count_type(counts.types, event_type, count)
             if "n" in record:
                 if instance is None:  # One call never mixes instances.
                     instance = self.dedup.use(instance_key(record["publisher"], record["id"].rpartition("-")[0]))
-                instance.receipts[record["n"]] = seq, to
+                instance.note(record["n"], seqs, to)
             elif "content" in record:
-                self.dedup.add_chosen(record["id"], Original(seq, to, record["content"]))
-        self.last_seq = seq
+                self.dedup.add_chosen(record["id"], Original(seqs[0], to, record["content"]))
+        self.last_seq = seqs[-1]
 
     def _on_copy(self, record: Record, place: Place, now: Moment) -> None:
         """An event written again: to free an old segment, or `for` an id that is given it late."""
@@ -147,7 +158,7 @@ class Ledger:
         lacking = [client for client in map(self._stir, record["to"]) if seq not in client.backlog]
         for client in lacking:
             client.backlog.add_late(seq, event_type, key and sys.intern(key), due)
-            count_type(client.counts.received, event_type)
+            count_type(client.counts.received, event_type, 1)
         self.events.store(seq, place, len(lacking))
 
     def _on_confirm(self, record: Record, place: Place, now: Moment) -> None:
@@ -238,7 +249,8 @@ class Ledger:
 
     def _on_lease(self, record: Record, place: Place, now: Moment) -> None:
         client = self.client(record["client"])
-        seqs = list(filter(client.backlog.pending.__contains__, record["seqs"]))
+        pending = client.backlog.pending
+        seqs = [seq for seq in record["seqs"] if seq in pending]
         if seqs:
             deadline = now.steady + self.policy.ack_timeout
             flags = "pulled" in record, "alone" in record

@@ -12,10 +12,15 @@ class Moment(NamedTuple):
     """Seconds since 1970, for timestamps and scheduled times only. It may jump either way."""
 
 
-@lru_cache(maxsize=16)
 def stamp(wall: float) -> str:
     """RFC 3339 in UTC. The width is fixed, so stamps sort as text."""
-    return datetime.fromtimestamp(wall, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+    seconds, micros = divmod(round(wall * 1e6), 1_000_000)
+    return f"{_whole_seconds(seconds)}.{micros:06d}Z"
+
+
+@lru_cache(maxsize=16)
+def _whole_seconds(seconds: int) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat().removesuffix("+00:00")
 
 
 def unstamp(text: str) -> float:

@@ -149,7 +149,7 @@ def restore(ledger: Ledger, records: Iterable[Record], now: Moment) -> None:
                 pairs = zip(record["digests"], record["entries"], strict=True)
                 generation.ids.update((int(digest, 16), int(entry, 16)) for digest, entry in pairs)
             case "instance":
-                receipts = {counter: (seq, to) for counter, (seq, to) in record["receipts"]}
+                receipts = {counter: (above, to) for counter, (above, to) in record["receipts"]}
                 ledger.dedup.instances[record["name"]] = Instance(record["confirmed"], record["used"], receipts)
             case op if op in state_snapshot.OPS:
                 state_snapshot.restore(ledger, record)

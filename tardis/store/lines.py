@@ -1,8 +1,11 @@
 """One record as one line of JSON whose first field is a checksum of the rest."""
 
-from collections.abc import Iterator, Sequence
+import struct
+from binascii import hexlify
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from io import BytesIO
+from itertools import repeat
 from zlib import crc32
 
 import orjson
@@ -11,12 +14,24 @@ from tardis.place import Record
 
 _CHECKED_FROM = len(b'{"crc":"00000000')
 _SEED = crc32(b'",')
+_NEWLINE = orjson.OPT_APPEND_NEWLINE
 _EVENT_HEADS = (b'","op":"event","at":', b'","op":"copy","at":')
 
 
 def encode(record: Record) -> bytes:
-    rest = orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE)[1:]
+    rest = orjson.dumps(record, option=_NEWLINE)[1:]
     return b'{"crc":"%08x",%b' % (crc32(rest, _SEED), rest)
+
+
+def encode_events(records: Iterable[Record], position: int) -> tuple[list[int], list[bytes]]:
+    """`encode` for events, which say where they are. Gives where each line starts and the last ends, and the lines."""
+    starts, rests, dumps = [position], [], orjson.dumps
+    for record in records:
+        record["at"] = position
+        rests.append(rest := dumps(record, None, _NEWLINE)[1:])
+        starts.append(position := position + len(rest) + _CHECKED_FROM + 2)
+    checksums = hexlify(struct.pack(f">{len(rests)}I", *map(crc32, rests, repeat(_SEED))), b" ", 4).split()
+    return starts, list(map(b"".join, zip(repeat(b'{"crc":"'), checksums, repeat(b'",'), rests)))
 
 
 def is_whole(line: bytes) -> bool:

@@ -5,7 +5,17 @@ from collections.abc import Callable, Sized
 from contextlib import suppress
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    InstanceOf,
+    TypeAdapter,
+    ValidationError,
+)
+from pydantic_core import from_json
 
 from tardis.core.leases import Nack
 from tardis.core.subscriptions import Wish
@@ -180,7 +190,7 @@ class Declare(Request):
 class Publish(Request):
     op: Literal["publish"]
     # The core checks each event, so that a bad one is refused without its neighbours.
-    events: list[dict[str, Any]] = Field(fail_fast=True)
+    events: list[InstanceOf[dict[str, Any]]] = Field(fail_fast=True)
     atomic: bool = False
 
 
@@ -224,6 +234,19 @@ class ReadLabels(Read):
 AnyRead = ReadState | ReadStates | ReadLabels
 AnyRequest = Ping | Goodbye | Declare | Publish | Report | Commits | AnyRead
 REQUEST: TypeAdapter[AnyRequest] = TypeAdapter(Annotated[AnyRequest, Field(discriminator="op")])
+
+
+def parse_request(frame: bytes | str) -> AnyRequest:
+    return parse(_validate_request, frame)
+
+
+def _validate_request(frame: bytes | str) -> AnyRequest:
+    """Parsing first costs half as much. Only `validate_json` reads times, and words its errors in JSON's terms."""
+    try:
+        return REQUEST.validate_python(from_json(frame, cache_strings="keys"))
+    except ValueError:
+        pass
+    return REQUEST.validate_json(frame)
 
 
 def check_values(document: bytes | str) -> None:

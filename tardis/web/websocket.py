@@ -11,6 +11,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from tardis.broadcast import Listener
 from tardis.core.commits import Own
+from tardis.core.intake import count_in
 from tardis.core.leases import Answer
 from tardis.core.subscriptions import Wish, starts
 from tardis.errors import Refusal
@@ -29,6 +30,8 @@ HELLO_WITHIN = 10.0
 FAREWELL_WITHIN = 0.5
 FRAMES_IN_A_ROW = 16
 """After this many frames without a pause, other connections get their turn."""
+RECEIPTS_FIRST_FROM = 16
+"""A parcel of more events lets other connections write first: publishers that are answered work meanwhile."""
 MAX_OWED = 4 * 1024 * 1024
 """No frame is read while this much of replies is unsent, or waits for the disk."""
 PARSED_WHILE_WAITING = 64 * 1024
@@ -154,7 +157,7 @@ class Connection:
         outbox, log = self.link.outbox, self._router.log
         if len(data) > PARSED_WHILE_WAITING:
             await log.has_room()
-        request = models.parse(models.REQUEST.validate_json, data)
+        request = models.parse_request(data)
         own: Own = {}
         if isinstance(request, models.Publish):
             await log.has_room()
@@ -179,6 +182,8 @@ class Connection:
         with suppress(*PEER_GONE):
             while (item := await self.link.outbox.take()) is not None:
                 if isinstance(item, Parcel):
+                    if len(item.attempts) > RECEIPTS_FIRST_FROM:
+                        await asyncio.sleep(0)
                     async for events in self._router.courier.open(item):
                         await self._socket.send_bytes(b'{"op":"events","events":[%b]}' % b",".join(events))
                 elif isinstance(item, Listener):
@@ -204,7 +209,7 @@ class Connection:
             case models.Report():
                 outcome = router.settle(
                     link.client.name,
-                    Until.SYNCED_AT_LAST,
+                    Until.SYNCED_SOON,
                     ack=request.ack,
                     nack=[nack.of(nack.lease) for nack in request.nack],
                     release=request.release,
@@ -236,8 +241,8 @@ class Connection:
                 self._reply_when(router.disconnect(link, goodbye=True), request.ref, lambda _: {})
 
     def _publish(self, request: models.Publish) -> None:
-        events, link = request.events, self.link
-        if self._unanswered_events + len(events) > MAX_UNANSWERED_EVENTS:
+        events, link, count = request.events, self.link, count_in(request.events)
+        if self._unanswered_events + count > MAX_UNANSWERED_EVENTS:
             raise Refusal("limit_reached", f"more than {MAX_UNANSWERED_EVENTS:,} publishes would be unanswered")
         if request.atomic:
             outcome = self._router.publish(
@@ -245,7 +250,6 @@ class Connection:
             )
         else:
             outcome = self._router.publish_each(link, events, self._rights.publish)
-        count = len(events)
         self._unanswered_events += count
 
         def answered(_: object) -> None:

@@ -121,6 +121,52 @@ async def test_concurrent_calls_are_stored_in_order_and_share_syncs(router, clie
     assert 2000 < len(lines) < 2100  # Each sync, and each frame's confirmation, would add a line.
 
 
+async def test_each_call_of_a_burst_gets_its_own_receipt_and_event(shop, received, name):
+    await shop.ready()
+    options = [
+        {},
+        {},
+        {},
+        {"key": "a"},
+        {"key": "b"},
+        {"key": "é"},
+        {"headers": {"h": "v"}},
+        {},
+        {"timeout": 20},
+        {},
+    ] * 3
+    receipts = await asyncio.gather(*(shop.publish(name, f"é{n}", **each) for n, each in enumerate(options)))
+    await until(lambda: len(received) == len(options))
+    assert [receipt.seq - receipts[0].seq for receipt in receipts] == list(range(len(options)))
+    assert {(e.id, e.seq): (e.payload, e.key, e.headers) for e in received} == {
+        receipt[:2]: (f"é{n}", each.get("key"), each.get("headers", {}))
+        for n, (receipt, each) in enumerate(zip(receipts, options, strict=True))
+    }
+    receipts[0].subscribers.clear()
+    assert receipts[1].subscribers == [name]
+
+
+async def test_a_bad_or_cancelled_call_in_a_burst_is_left_out_alone(shop, received, name):
+    await shop.ready()
+    sent = [
+        ("0", "k"),
+        ("1", "k"),
+        ("\ud800", "k"),
+        ("3", "\n"),
+        ("x" * 2**21, "k"),
+        ("5", "k"),
+        ("6", "k"),
+        ("7", "k"),
+    ]
+    calls = [asyncio.create_task(shop.publish(name, payload, key=key)) for payload, key in sent]
+    asyncio.get_running_loop().call_soon(calls[6].cancel)  # After it has joined the others, and before they are sent.
+    outcomes = await asyncio.gather(*calls, return_exceptions=True)
+    kinds = ["Receipt"] * 2 + ["InvalidEvent"] * 3 + ["Receipt", "CancelledError", "Receipt"]
+    assert [type(outcome).__name__ for outcome in outcomes] == kinds
+    await until(lambda: len(received) >= 4)
+    assert [event.payload for event in received] == list("0157")
+
+
 async def test_publish_many_takes_each_form_of_event(shop, received, name):
     events = [(name, "0"), NewEvent(name, "1", key="k"), {"type": name, "payload": 2, "id": name}]
     receipts = await shop.publish_many(iter(events), timeout=timedelta(seconds=30))

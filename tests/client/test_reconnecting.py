@@ -21,13 +21,27 @@ async def test_a_publish_whose_answer_was_lost_gets_its_first_receipt(shared_rou
     async with clients(proxy, name) as shop:
         await shop.ready()
         proxy.stall(DOWN)
-        calls = asyncio.gather(shop.publish(name, ""), shop.publish_many([(name, "")] * 2))
-        await until(lambda: shared_router.counts(name)["published"] == 3)
+        calls = asyncio.gather(*(shop.publish(name, "") for _ in range(3)), shop.publish_many([(name, "")] * 2))
+        await until(lambda: shared_router.counts(name)["published"] == 5)
         proxy.cut()
         proxy.resume()
-        one, many = await calls
-    assert [receipt.duplicate for receipt in (one, *many)] == [True] * 3
-    assert shared_router.counts(name)["published"] == 3
+        *burst, many = await calls
+    assert [(r.seq - burst[0].seq, r.duplicate) for r in (*burst, *many)] == [(n, True) for n in range(5)]
+    assert shared_router.counts(name)["published"] == 5
+
+
+async def test_a_burst_that_timed_out_names_each_event_and_is_safe_to_resend(shared_router, proxy, clients, name):
+    async with clients(proxy, name) as shop:
+        await shop.ready()
+        proxy.stall(DOWN)
+        errors = await asyncio.gather(
+            *(shop.publish(name, str(n), timeout=1) for n in range(5)), return_exceptions=True
+        )
+        await until(lambda: shared_router.counts(name)["published"] == 5)
+        proxy.resume()
+        assert [(type(error), error.maybe_stored) for error in errors] == [(TimedOut, True)] * 5
+        receipts = [await shop.publish(name, str(n), id=error.event_id) for n, error in enumerate(errors)]
+    assert [(receipt.seq - receipts[0].seq, receipt.duplicate) for receipt in receipts] == [(n, True) for n in range(5)]
 
 
 def test_a_client_reconnects_and_closes_on_uvloop_too(shared_router, name, caplog):

@@ -68,7 +68,7 @@ class Rig:
         self._random = Random(1)
         self._nodes = 0
         self._uptime = 0.0
-        self._serve(Ledger(self.policy, self._append))
+        self._serve(Ledger(self.policy, self))
 
     @property
     def client(self):
@@ -130,13 +130,13 @@ class Rig:
         self._serve(self.restored() if checkpoint else self.replayed())
 
     def replayed(self):
-        ledger = Ledger(self.policy, self._append)
+        ledger = Ledger(self.policy, self)
         for record, place in self.journal:
             ledger.apply(record, place, self.now)
         return ledger
 
     def restored(self):
-        ledger = Ledger(self.policy, self._append)
+        ledger = Ledger(self.policy, self)
         restore(ledger, checkpoint_of(self.ledger), self.now)
         return ledger
 
@@ -147,11 +147,41 @@ class Rig:
         self.delivery.start(self.now)
         self.share()
 
-    def _append(self, records):
-        places = [place_of(len(self.journal) + index, 100) for index in range(len(records))]
-        self.journal += zip(orjson.loads(orjson.dumps(records)), places, strict=True)
+    def append(self, record):
+        return self.append_events([record], ())[0]
+
+    def append_events(self, records, seqs):
+        copies = [orjson.loads(orjson.dumps(record)) for record in records]
+        places = [place_of(len(self.journal) + index, 100) for index in range(len(copies))]
+        self.journal += zip(copies, places, strict=True)
         return places
 
 
 def checkpoint_of(ledger):
     return orjson.loads(orjson.dumps(list(Snapshot(ledger).records())))
+
+
+def in_runs(events):
+    """The events as the library sends them."""
+    entries = []
+    for event in events:
+        last = entries[-1] if entries else {}
+        alike = event.keys() == last.keys() - {"more", "more_keys"} <= {"type", "payload", "n", "key"}
+        if alike and (event["type"], event["n"]) == (last["type"], last["n"] + 1 + len(last.get("more", ()))):
+            last.setdefault("more", []).append(event["payload"])
+            if "key" in event:
+                last.setdefault("more_keys", []).append(event["key"])
+        else:
+            entries.append(dict(event))
+    return entries
+
+
+def one_by_one(receipts):
+    found = []
+    for receipt in map(dict, receipts):
+        more = receipt.pop("more", 0)
+        found.append(receipt)
+        for step in range(1, more + 1):
+            instance, _, counter = receipt["id"].rpartition("-")
+            found.append(receipt | {"id": f"{instance}-{int(counter) + step}", "seq": receipt["seq"] + step})
+    return found

@@ -10,6 +10,7 @@ from tardis.core.subscriptions import Wish
 from tardis.errors import Refusal
 from tardis.log import Until
 from tardis.outbox import Parcel
+from tests.core.rig import in_runs, one_by_one
 from tests.simulation.promises import Sent
 
 TYPES = ["order.placed", "order.paid", "parcel.sent", "audit"]
@@ -55,10 +56,11 @@ class Publisher(Actor):
         random, first = self.random, self.counter + 1
         if self.link is None or any(sends < 0 for _, _, sends in self.unanswered.values()):
             self.connect()
+        usual = random.choice(TYPES)
         for _ in range(random.choice([1, 1, 2, 6])):
             self.counter += 1
             payload = f"{self.name}.{self.counter}" + "x" * random.choice([0, 0, 40, 700])
-            wire = {"type": random.choice(TYPES), "payload": payload}
+            wire = {"type": usual if random.random() < 0.7 else random.choice(TYPES), "payload": payload}
             wire |= {"id": payload[:20]} if random.random() < 0.3 else {"n": self.counter}
             wire |= {"key": random.choice("abc")} if random.random() < 0.5 else {}
             wire |= {"delay": random.uniform(0.1, 3)} if random.random() < 0.1 else {}
@@ -80,14 +82,14 @@ class Publisher(Actor):
                 future = router.publish([self.client] * len(events), events, lambda _: None, self.name)
                 self.world.batches.append([event["payload"] for event in events])
             else:
-                future = router.publish_each(self.link, events, lambda _: None)
+                future = router.publish_each(self.link, in_runs(events), lambda _: None)
         except Refusal as refusal:
             self._answered(counters, refusal)
         else:
             self.then(future, lambda outcome: self._answered(counters, outcome))
 
     def _answered(self, counters, outcome):
-        receipts = [outcome.body()] * len(counters) if isinstance(outcome, Refusal) else outcome
+        receipts = [outcome.body()] * len(counters) if isinstance(outcome, Refusal) else one_by_one(outcome)
         for counter, receipt in zip(counters, receipts, strict=True):
             sent, wire, sends = self.unanswered.pop(counter)
             if "error" not in receipt:
@@ -152,7 +154,7 @@ class Node(Actor):
         router.heard(self.link)
         self.safe_until = now + delivery.node_timeout
         if self.running and self.random.random() < 0.5:
-            router.settle(self.client, Until.SYNCED_AT_LAST, extend=[e["lease"] for e in self.running]).cancel()
+            router.settle(self.client, Until.SYNCED_SOON, extend=[e["lease"] for e in self.running]).cancel()
             for event in self.running:
                 hold = self.promises.holds.get((self.client, event["payload"]))
                 if hold and hold.lease == event["lease"] and hold.is_sure(now):
@@ -187,7 +189,7 @@ class Node(Actor):
             elif verdict == "nack" and sure and not self.world.clock_jumps:
                 promises.waits[which] = now, self.world.settings.delivery.retry_first
 
-        self.then(self.world.router.settle(self.client, Until.SYNCED_AT_LAST, **report), stored)
+        self.then(self.world.router.settle(self.client, Until.SYNCED_SOON, **report), stored)
         self.world.note_dead_letters()
 
     def _commit(self, event):

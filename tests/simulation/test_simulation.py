@@ -1,4 +1,5 @@
 import logging
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -79,6 +80,10 @@ def test_a_seed_replays_exactly_in_another_process():
 )
 def test_it_catches_a_broken_router(monkeypatch, owner, method, broken, complaint):
     monkeypatch.setattr(owner, method, broken)
-    with pytest.raises(AssertionError, match=complaint):
-        for seed in range(0, 300, 5 if owner in (Answers, Assessment) else 1):
+    for seed in range(0, 1000, 5 if owner in (Answers, Assessment) else 1):
+        try:
             World(seed).run()
+        except AssertionError as error:  # One fault breaks several promises, and the seed decides which comes first.
+            if re.search(complaint, str(error)):
+                return
+    pytest.fail(f"no seed complained of {complaint!r}")

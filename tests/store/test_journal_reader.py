@@ -120,3 +120,11 @@ def test_a_write_cut_anywhere_recovers_to_the_last_whole_batch_with_no_alarm(bat
         end = max([0, *(end for end in ends if left[:end] == whole[:end])])
         assert (found.end, found.missing, file.read_bytes()) == (end, [], whole[:end])
         assert applied == [lines.decode(line) for at, line in records.items() if at < end]
+
+
+@given(st.lists(PAYLOADS, min_size=1, max_size=5), st.sampled_from([0, 990, 10**9 - 1]))
+def test_events_that_are_encoded_together_give_the_same_lines(payloads, position):
+    records = [{"op": "event", "at": 0, "payload": payload} for payload in payloads]
+    starts, encoded = lines.encode_events(records, position)
+    assert starts == list(accumulate(map(len, encoded), initial=position))
+    assert encoded == [lines.encode(record | {"at": at}) for record, at in zip(records, starts, strict=False)]

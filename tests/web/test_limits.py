@@ -160,3 +160,18 @@ async def test_the_largest_event_with_the_worst_escapes_crosses_both_transports(
         await check()
         await client.publish(**event, timeout=PATIENCE)
         await check()
+
+
+def test_a_misspelt_publisher_in_the_url_is_refused(router):
+    status, answer = router.request("/v1/events?publsher=shop", {"type": "t", "payload": ""})
+    assert (status, answer["error"]["message"]) == (400, "publsher: there is no such field")
+
+
+def test_a_run_of_the_wrong_shape_is_refused_and_a_long_one_counts_in_full(router):
+    event, run = {"type": "t", "payload": "", "n": 1}, {"more": [""]}
+    with Node(router).greet() as node:
+        for wrong in ({"more": "ab"}, {"id": "a"}, {"n": "1"}, {"key": "k"}, {"key": "k", "more_keys": []}):
+            assert node.ask("publish", events=[event | run | wrong])["error"]["code"] == "invalid"
+        assert node.ask("publish", events=[event | {"more": [""] * 10_000}])["error"]["code"] == "too_large"
+        [receipt] = node.ask("publish", events=[event | {"more": [""] * 9_999}])["receipts"]
+    assert (receipt["seq"], receipt["more"]) == (1, 9_999)
