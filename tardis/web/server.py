@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import gc
 import logging
 import resource
 import socket
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import uvicorn
 from starlette.types import Receive, Scope, Send
 
+from tardis import memory
 from tardis.config import Settings
 from tardis.core.sharding import take_number
 from tardis.errors import CannotStart, Refusal
@@ -36,8 +36,6 @@ log = logging.getLogger("tardis.server")
 
 REQUESTS_FINISH_WITHIN = 1.5
 FLUSH_WITHIN = 1.5
-GC_THRESHOLD = 50_000
-"""A batch makes thousands of objects and frees them all. At Python's 700, each would be collected for nothing."""
 RELEASE_WITHIN = 0.5
 SPARE_DESCRIPTORS = 128 + TURNING_AWAY
 
@@ -67,7 +65,7 @@ class Server:
     """
 
     def __init__(self, settings: Settings, clock: Clock | None = None, *, owns_process: bool = True) -> None:
-        """Unless it `owns_process`, it leaves the garbage collector and the limit on open files as they are."""
+        """Unless it `owns_process`, it leaves the settings of memory and the limit on open files as they are."""
         self._owns_process = owns_process
         self.access = Access(settings.auth)
         self.flushed = False
@@ -107,6 +105,8 @@ class Server:
     async def run(self, ready: Callable[[], None] = lambda: None) -> None:
         """Serve until `stop`. `/livez` answers at once. `ready` is called once: after recovery, or as a standby."""
         self._ready = ready
+        if self._owns_process:
+            memory.return_large_blocks()
         web = self._web()
         wanted = self._settings.limits.connections
         limit = _connections_possible(wanted) if self._owns_process else wanted
@@ -145,8 +145,7 @@ class Server:
         # Not part of recovery, which commands such as `tardis check` run without this router's settings.
         take_number(self.router.ledger, self._settings.cluster.number, self.router.clock.now())
         if self._owns_process:
-            gc.freeze()  # What recovery built is long-lived: collections need not walk it again and again.
-            gc.set_threshold(GC_THRESHOLD)
+            memory.freeze_ledger()
         self._announce()
         await self.router.run()
 
@@ -156,8 +155,7 @@ class Server:
             await self._take_turn(leadership)
             await leadership.rest()
             if self._owns_process:
-                gc.unfreeze()  # Or each former ledger would stay in memory.
-                gc.collect()
+                memory.free_former_ledger()
 
     async def _take_turn(self, leadership: "Leadership") -> None:
         router, turn = self.router, self._turn
