@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 Name = TypeVar("Name")
 
 RETRY_AFTER = 0.2
-LINGER = 0.005
+LINGER = 0.002
 MAX_UNWRITTEN = 8 * 1024 * 1024
 """Publishers wait while this much is queued for the disk."""
 CACHE_SIZE = 4 * 1024 * 1024

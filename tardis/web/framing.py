@@ -66,6 +66,7 @@ class LimitedWebSocket(WebSocketsSansIOProtocol):
     """A frame counts against the budget from its first byte until the application asks for the next."""
 
     conn: _Parser
+    read_paused: bool
 
     def __init__(self, budget: Budget, **uvicorn: Any) -> None:
         super().__init__(**uvicorn)
@@ -111,7 +112,11 @@ class LimitedWebSocket(WebSocketsSansIOProtocol):
         self._sizes.append(sum(map(len, self.frames)))
         self._whole += self._sizes[-1]
         self._budget.resize(self._share, self._share.size, arriving=False)
+        # uvicorn stops reading at every frame, for two system calls. It is enough to stop once one has to wait.
+        is_next = not self.read_paused and self.queue.empty()
+        self.read_paused |= is_next
         super().send_receive_event_to_app()
+        self.read_paused &= not is_next
 
     async def receive(self) -> ASGIReceiveEvent:
         self._whole -= self._in_hand

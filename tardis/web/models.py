@@ -200,10 +200,11 @@ class Nacked(Failure):
 
 class Report(Request):
     op: Literal["settle"]
-    ack: Leases = []
-    nack: list[Nacked] = Field(default=[], max_length=MAX_BATCH, fail_fast=True)
-    release: Leases = []
-    extend: Leases = []
+    # With a plain default, pydantic would make a deep copy of it for each frame.
+    ack: Leases = Field(default_factory=list)
+    nack: list[Nacked] = Field(default_factory=list, max_length=MAX_BATCH, fail_fast=True)
+    release: Leases = Field(default_factory=list)
+    extend: Leases = Field(default_factory=list)
 
 
 class Commits(Request):
