@@ -54,8 +54,13 @@ class Publisher:
         """The short way, for an event that is like the last. None if it is not."""
         if not self.accepting:
             return None
-        lane = self._sole or (self._next_turn() if key is None else None)
-        return lane.join_run(event_type, payload, key, timeout) if lane else None
+        if self._sole:
+            return self._sole.join_run(event_type, payload, key, timeout)
+        # Only `publish` passes the turn on. If both did, every other router would be skipped.
+        lane = self._turn if key is None and self._run + 1 < LONGEST_RUN else None
+        if future := lane.join_run(event_type, payload, None, timeout) if lane else None:
+            self._run += 1
+        return future
 
     def publish(self, event: Frame, timeout: float) -> asyncio.Future[Receipt]:
         if not self.accepting:

@@ -112,6 +112,15 @@ async def test_publishes_are_spread_and_a_key_or_an_id_always_reaches_its_shard(
     assert all(ids_at(router, name) for router in three)
 
 
+async def test_publishes_made_one_at_a_time_take_turns_at_two_routers(three, clients, name):
+    shop = clients(at(*three[:2]), name)
+    for shard in range(2):
+        await shop.publish(f"{name}.reached", "", key=key_of(shard, 3))
+    for _ in range(10):
+        await shop.publish(name, "")
+    assert all(ids_at(router, name) for router in three[:2])
+
+
 async def test_a_batch_goes_to_one_router_or_is_refused_whole(three, clients, name):
     shop = clients(three, "shop")
     with pytest.raises(InvalidEvent, match=r"shard 0 and 'key-\d+' to shard 2") as refused:
