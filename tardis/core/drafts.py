@@ -45,7 +45,7 @@ class Draft:
         return sum(1 + receipt.get("more", 0) for receipt in self.receipts)
 
     def add(self, publisher: str, event: Record) -> None:
-        if "more" not in event:
+        if "more" not in event or self._instance is None:  # Only counted events run. In a commit, it is refused.
             self._add(publisher, event, [], None)
         elif (size := self._size_if_whole(publisher, event)) is not None:
             first = dict(event)

@@ -77,6 +77,8 @@ def test_a_commit_acks_emits_changes_state_and_frees_the_key(rig):
         ({"emit": [*EMIT, "done"]}, "invalid"),
         ({"emit": [EMIT[0] | {"id": "x"}, {"type": "done", "payload": "2", "id": "x"}]}, "id_conflict"),
         ({"emit": EMIT * 10_001}, "too_large"),
+        ({"emit": [EMIT[0] | {"n": 1, "more": ["2"]}]}, "invalid"),
+        ({"emit": [EMIT[0] | {"n": 0, "more": ["2"]}]}, "invalid"),
         ({"permit": forbid}, "forbidden"),
         ({"cancel": ["1"]}, "invalid"),
         ({"state": CHANGE | {"head": "é" * 8193}}, "too_large"),
