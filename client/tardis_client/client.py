@@ -17,6 +17,7 @@ from tardis_client.handlers import Handler, Registry, Since, declaration
 from tardis_client.loops import Events, Open
 from tardis_client.node import Node
 from tardis_client.protocol import MAX_BATCH, MAX_CREDIT, MAX_TIMEOUT, Frame, Invalid, check_client_id
+from tardis_client.publisher import LATE_BY
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
@@ -246,7 +247,7 @@ def _checked_timeout(timeout: float | timedelta) -> float:
     wait = seconds(timeout)
     if not isinstance(wait, (int, float)) or not 0 < wait <= MAX_TIMEOUT:
         raise Invalid(f"timeout must be more than 0 and at most {MAX_TIMEOUT} seconds")
-    return wait
+    return min(wait, MAX_TIMEOUT / (1 + LATE_BY))  # Past the longest, the router may not know a resend.
 
 
 def _declarations(types: Sequence[str], since: Since | str, max_attempts: int | None, broadcast: bool) -> list[Frame]:

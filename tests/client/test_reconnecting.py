@@ -5,6 +5,7 @@ import pytest
 import uvloop
 
 from tardis_client import Client, TimedOut
+from tardis_client.protocol import MAX_TIMEOUT
 from tests.harness import PATIENCE, collect, settled, started, until
 from tests.proxy import DOWN, UP, Proxy
 
@@ -42,6 +43,23 @@ async def test_a_burst_that_timed_out_names_each_event_and_is_safe_to_resend(sha
         assert [(type(error), error.maybe_stored) for error in errors] == [(TimedOut, True)] * 5
         receipts = [await shop.publish(name, str(n), id=error.event_id) for n, error in enumerate(errors)]
     assert [(receipt.seq - receipts[0].seq, receipt.duplicate) for receipt in receipts] == [(n, True) for n in range(5)]
+
+
+async def test_a_publish_is_given_up_before_the_router_can_forget_it(proxy, clients, name, monkeypatch):
+    loop = asyncio.get_running_loop()
+    async with clients(proxy, name) as shop:
+        await shop.ready()
+        proxy.stall(DOWN)
+        call = asyncio.create_task(shop.publish(name, "", timeout=MAX_TIMEOUT))
+        await asyncio.sleep(0)
+        forgotten = loop.time() + MAX_TIMEOUT
+        with monkeypatch.context() as patch:
+            patch.setattr(loop, "time", lambda: forgotten)
+            for _ in range(5):
+                await asyncio.sleep(0)
+        proxy.resume()
+        with pytest.raises(TimedOut):
+            await call
 
 
 def test_a_client_reconnects_and_closes_on_uvloop_too(shared_router, name, caplog):
