@@ -17,12 +17,11 @@ class Run(NamedTuple):
     more_keys: list[str] | None = None
 
     def records(self) -> Iterator[Record]:
-        """Each is valid only until the next is asked for, since one dictionary serves for all but the first."""
+        """Of a run with `more`. Each is valid only until the next is asked for: the later ones share a dictionary."""
         yield self.first
-        if self.more:
-            record, instance = dict(self.first), self.first["id"].rpartition("-")[0]
-            rest = zip(count(record["n"] + 1), self.seqs[1:], self.more_keys or repeat(None), self.more)
-            for counter, record["seq"], record["key"], record["payload"] in rest:
-                record["n"] = counter
-                record["id"] = f"{instance}-{counter}"
-                yield record
+        record, instance = dict(self.first), self.first["id"].rpartition("-")[0]
+        rest = zip(count(record["n"] + 1), self.seqs[1:], self.more_keys or repeat(None), self.more)
+        for counter, record["seq"], record["key"], record["payload"] in rest:
+            record["n"] = counter
+            record["id"] = f"{instance}-{counter}"
+            yield record
