@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 
-.PHONY: bench bench-cases run demo shop cluster test test-long test-install check format pins soak
+.PHONY: bench bench-cases run demo shop cluster test test-long test-install compiled check format pins soak
 
 run: .venv/run.stamp
 	$(BIN)/tardis serve
@@ -18,16 +18,20 @@ cluster: .venv/run.stamp
 	$(PIP) install --quiet --constraint constraints.txt --editable '.[postgres]'
 	$(BIN)/python examples/cluster/run.py
 
-test: check
+test: check compiled
 	$(BIN)/pytest -n 4 -m 'not long'
 
 # The tests that would take `make test` past five minutes. tests/conftest.py lists them.
-test-long: .venv/dev.stamp
+test-long: compiled
 	$(BIN)/pytest -n 3 -m long
 
 # Installs the wheel and a git URL into empty environments, with each Python from 3.11 to 3.13 that works here.
 test-install: .venv/dev.stamp
 	$(BIN)/pytest -v -n 2 tests/install/installs.py
+
+# The tests start hundreds of processes. Where PYTHONDONTWRITEBYTECODE is set, each would compile the source again.
+compiled: .venv/dev.stamp
+	$(BIN)/python -m compileall -q tardis client
 
 check: .venv/dev.stamp
 	$(BIN)/ruff check .
