@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from tardis_client.flows.names import function_name, simple_name
+from tardis_client.flows.names import function_name, outside_type, simple_name
 from tardis_client.flows.values import MAX_DOCUMENT, Json, duration, properties
 from tardis_client.protocol import check_name, check_pattern
 
@@ -52,7 +52,7 @@ def _span(value: object) -> float:
 def _signal(value: object) -> str:
     if "*" in (name := check_name("a signal's name", value)):
         raise ValueError(f"{name!r} is a pattern; name each signal in full")
-    return name
+    return outside_type(name)
 
 
 def _names(value: object) -> list[str]:
@@ -81,7 +81,7 @@ _FLOW: dict[str, Reader] = {
     "name": simple_name,
     "mode": _text,
     "start": simple_name,
-    "on": check_pattern,
+    "on": lambda value: outside_type(check_pattern(value)),
     "props": lambda value: properties(value, MAX_DOCUMENT),
     "description": _of_type(str, "text"),
     "steps": _of_type(Mapping, "a table of steps by name"),

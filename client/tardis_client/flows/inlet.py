@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from tardis_client import Client, Event, Reject
 from tardis_client.flows.catalog import Catalog, signal_routes
 from tardis_client.flows.flow import Flow
-from tardis_client.flows.names import Names, run_key
+from tardis_client.flows.messages import checked_via
+from tardis_client.flows.names import OWN, Names, is_announcement, run_key
 from tardis_client.flows.post import Post, identity
 from tardis_client.flows.values import Json, encode, properties
 from tardis_client.protocol import Frame, matches
@@ -68,6 +69,8 @@ class Inlet:
 
         @self._client.on(pattern)
         async def take(event: Event) -> None:
+            if event.type.startswith(OWN):
+                return
             if pattern == next(other for other in self._patterns if matches(other, event.type)):
                 await self._pass_on(event)
 
@@ -79,14 +82,19 @@ class Inlet:
         await self._loaded.wait()
         try:
             props = props_of(event)
+            via = [*checked_via(props.pop("via", [])), event.type] if is_announcement(event.type) else []
         except ValueError as error:
             raise Reject(str(error)) from None
         routes = [
             ("start", name, flow.document.get("key"))
             for name, flow in self._flows.items()
-            if "on" in flow.document and matches(flow.document["on"], event.type)
+            if "on" in flow.document
+            and matches(flow.document["on"], event.type)
+            # A flow that was started by what it set off itself would never come to rest.
+            and not any(link.startswith(self._names.public(name, "")) for link in via)
         ]
-        routes += [("signal", name, field) for name, field in self._signals.get(event.type, ())]
+        if event.type not in via[:-1]:  # Nor would a refusal that is a signal, and is refused.
+            routes += [("signal", name, field) for name, field in self._signals.get(event.type, ())]
         requests: dict[tuple[str, str], Frame] = {}
         faults, cause = [], identity(event)
         for kind, name, field in routes:
@@ -95,7 +103,9 @@ class Inlet:
             except ValueError as error:
                 faults.append(f"it cannot {kind} a run of {name!r}: {error}")
                 continue
-            body = {"props": props, "name": event.type, "once": cause} if kind == "signal" else {"props": props}
+            body: Json = {"props": props, "via": via} if via else {"props": props}
+            if kind == "signal":
+                body |= {"name": event.type, "once": cause}
             requests[kind, key] = {"type": self._names.own("run", kind), "payload": encode(body), "key": key}
         if faults and not requests:
             raise Reject("; ".join(faults))

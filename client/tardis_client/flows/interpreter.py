@@ -88,7 +88,7 @@ def _answer(flow: Flow | None, state: State, message: Message) -> None:
     except Refusal as refusal:
         text = f"{state.head['flow']}:{message.key} {refusal}"
         answer = {"ok": False, "code": refusal.code, "message": text}
-        state.announce("refused", request=kind, code=refusal.code, message=text)
+        state.announce("refused", body.get("via"), request=kind, code=refusal.code, message=text)
         if kind == "signal" and state.head.get("status") not in (None, *ENDED):
             state.log("refused", None, body["name"])
     if "ask" in body:

@@ -4,17 +4,19 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tardis_client.flows.values import Json, brief, properties
+from tardis_client.flows.values import Json, brief, encode, properties
 from tardis_client.protocol import check_name
 
 REQUESTS = {
-    "start": {"props", "revision"},
-    "signal": {"name", "props"},
+    "start": {"props", "revision", "via"},
+    "signal": {"name", "props", "via"},
     "cancel": {"reason"},
     "retry": {"skip"},
     "check": set(),
 }
 """What anyone may send to a run. The engine sends the rest: entered, timer, result and sweep."""
+
+MAX_VIA = 2048
 
 _TOKEN = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -71,6 +73,13 @@ class Change:
     commands: list[Command] = field(default_factory=list)
 
 
+def checked_via(via: object) -> list[str]:
+    """The types of the `flow.*` events that led to a request, oldest first."""
+    if not isinstance(via, list) or not all(isinstance(link, str) for link in via) or len(encode(via)) > MAX_VIA:
+        raise ValueError(f"via, the chain of flow events that led here, must be a list of at most {MAX_VIA} bytes")
+    return via
+
+
 def checked_request(kind: str, body: object) -> Json:
     """`ask` wants an answer. `once` only keeps an event that was passed on twice from counting twice."""
     if not isinstance(body, dict):
@@ -83,6 +92,7 @@ def checked_request(kind: str, body: object) -> Json:
             raise ValueError(f"{member} must be 1 to 64 letters, digits, _ and -")
     if kind == "signal":
         check_name("the signal's name", body.get("name"))
+    checked_via(body.get("via", []))
     if "props" in body:
         body["props"] = properties(body["props"])
     if not isinstance(body.get("skip", False), bool) or not isinstance(body.get("reason", ""), str):

@@ -7,6 +7,8 @@ from tardis_client.protocol import check_name
 
 CATALOG_KEY = "catalog"
 MAX_KEY = 200
+OWN = "flows."
+"""How the types begin that are the engine's own business, in any app. No flow takes those."""
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,48}")
 _FUNCTION = re.compile(r"[A-Za-z0-9_.-]{1,64}@[A-Za-z0-9_.-]{1,32}")
@@ -33,6 +35,18 @@ def business_key(value: object) -> str:
     return key
 
 
+def outside_type(pattern: str) -> str:
+    if pattern.startswith(OWN):
+        raise ValueError(
+            f"{pattern!r} begins with {OWN!r}, which is the engine's own; runs tell of themselves in 'flow.*'"
+        )
+    return pattern
+
+
+def is_announcement(event_type: str) -> bool:
+    return event_type.startswith("flow.") and event_type.count(".") >= 3
+
+
 def run_key(flow: str, key: object) -> str:
     return f"{flow}:{business_key(key)}"
 
@@ -43,7 +57,7 @@ class Names:
 
     def own(self, *parts: str) -> str:
         """A client id, or the type of an event that is the engine's own business."""
-        return ".".join(("flows", self.app, *parts))
+        return OWN + ".".join((self.app, *parts))
 
     def public(self, *parts: str) -> str:
         return ".".join(("flow", self.app, *parts))

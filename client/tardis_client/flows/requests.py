@@ -31,6 +31,8 @@ def start(flow: Flow | None, state: State, body: Json) -> str:
     if flow is None:
         raise Refusal("unknown_flow", "cannot start: no worker has brought that flow")
     create(state, flow.revision, body["run"], flow.document.get("keep", DEFAULT_KEEP))
+    if "via" in body:
+        state.head["via"] = body["via"]
     state.write("props", body.get("props", {}))
     state.log("started")
     walk = Walk(flow, state)

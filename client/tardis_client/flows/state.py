@@ -105,8 +105,10 @@ class State:
         head["entries"] += 1
         head["filled"] += size
 
-    def announce(self, topic: str, **more: object) -> None:
+    def announce(self, topic: str, via: list[str] | None = None, **more: object) -> None:
         head = self.head
+        if via := via or head.get("via"):
+            more["via"] = via
         about = {"flow": head["flow"], "key": head["key"], "revision": head.get("revision"), "run": head.get("id")}
         self.commands.append(Announce(f"{head['flow']}.{topic}", about | more))
 

@@ -7,7 +7,7 @@ from tardis_client.flows.flow import Flow
 from tardis_client.flows.functions import Functions
 from tardis_client.flows.graph import edges
 from tardis_client.flows.inlet import props_of
-from tardis_client.flows.names import Names, business_key
+from tardis_client.flows.names import OWN, Names, business_key
 from tardis_client.flows.post import Post, digest, identity
 from tardis_client.flows.values import Json, decode, encode, properties
 from tardis_client.protocol import Frame
@@ -29,10 +29,13 @@ class Component:
         sources = [source for source, step in flow.steps.items() if any(to == name for _, to in edges(step))]
         inputs = [names.own("edge", flow.name, source, name) for source in sources]
         inputs += [self._keyed] if "key" in self._step else []
+        self._own_inputs = frozenset(inputs)
         inputs += [flow.document["on"]] if name == flow.document["start"] else []
         client.on(*inputs, max_attempts=self._step.get("max_attempts"))(self._on_input)
 
     async def _on_input(self, event: Event) -> None:
+        if event.type.startswith(OWN) and event.type not in self._own_inputs:
+            return  # A wide `on` also matches the edges, its own included.
         step, cause = self._step, digest(self._client.id, identity(event))
         try:
             props = props_of(event)
