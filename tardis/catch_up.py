@@ -62,7 +62,7 @@ class CatchUps:
         scan = await self._archive.scan(cursor, running.end)
         events = [lines.decode(line) for _, line in scan.lines if lines.has_op(line, b"event")]
         if cursor < self._ledger.cancels_end:
-            withdrawn = await self._withdrawn({event["seq"] for event in events if "due" in event}, cursor)
+            withdrawn = await self._withdrawn([event for event in events if "due" in event], cursor)
             events = [event for event in events if event["seq"] not in withdrawn]
         return scan.next, events
 
@@ -96,20 +96,28 @@ class CatchUps:
         if cursor >= running.end:
             self._say_done(client, running)
 
-    async def _withdrawn(self, delayed: set[int], start: int) -> set[int]:
-        """Those that were cancelled. One that an id still holds was not, though it may be during the search."""
+    async def _withdrawn(self, events: list[Record], start: int) -> set[int]:
+        """Those that were cancelled, or may have been in history that clean-up has dropped.
+
+        One that an id still holds was not, though it may be during the search.
+        """
+        ledger, delayed = self._ledger, {event["seq"] for event in events}
         if self._cancels is None or start < self._cancels.start:
             self._cancels = _Cancels(start, start)
         found, unsure = self._cancels, set(delayed)
-        while finished := {seq for seq in unsure if seq not in self._ledger.events.live}:
+        while finished := {seq for seq in unsure if seq not in ledger.events.live}:
             unsure -= finished
-            end = await self._log.after(Until.SYNCED_AT_LAST, self._ledger.cancels_end)
+            end = await self._log.after(Until.SYNCED_AT_LAST, ledger.cancels_end)
             while found.end < end:
                 scan = await self._archive.scan(found.end, end, [b'"op":"cancel"'])
                 for _, line in scan.lines:
                     found.seqs.update(lines.decode(line)["seqs"] if lines.has_op(line, b"cancel") else ())
                 found.end = max(found.end, scan.next)
-        return delayed & found.seqs
+        withdrawn = delayed & found.seqs
+        if any(start <= gap < ledger.cancels_end for gap, _ in ledger.gaps):
+            # These are past history already, and are here only because something else pins their segment.
+            withdrawn |= {event["seq"] for event in events if event["published_at"] <= ledger.horizon} - unsure
+        return withdrawn
 
     def _say_done(self, client: ClientId, done: CatchUp) -> None:
         what = f"{'replay' if done.replay else 'catch-up'} of {[reach.pattern for reach in done.reaches]}"

@@ -1,4 +1,5 @@
 import time
+from contextlib import suppress
 
 from tests.faults.rig import Traffic, count_event_files, journal_size, repairs
 from tests.harness import wait_for
@@ -82,3 +83,33 @@ def test_the_files_of_events_that_nobody_takes_go_with_keep_files_at_zero(start_
     router = start_router(storage_keep_files=0)
     router.call("/v1/events", [{"type": "unheard", "payload": ""}] * 250)
     wait_for(lambda: count_event_files(router.data) == 0)
+
+
+def test_a_withdrawn_event_stays_away_when_its_segment_outlives_that_of_the_withdrawal(start_router):
+    router = start_router(storage_history_size="256KiB")
+
+    def commit(**parts):
+        router.publish("job")
+        [event] = router.pull("owner", "job", wait=20)
+        return router.call("/v1/clients/owner/commit", {"lease": event["lease"], **parts})
+
+    def journal_has(text):
+        with suppress(FileNotFoundError):
+            return any(text in path.read_bytes() for path in (router.data / "journal").iterdir())
+        return True
+
+    def fill():
+        router.publish("unheard", "x" * 40_000)
+
+    router.pull("first", "timer")
+    timers = [{"type": "timer", "payload": text, "delay": 3600} for text in ("withdrawn", "pins it" * 5000)]
+    withdrawn, _ = commit(emit=timers)["emitted"]
+    fill()
+    assert commit(cancel=[withdrawn["seq"]])["cancelled"] == [withdrawn["seq"]]
+    wait_for(lambda: fill() or not journal_has(b'"op":"cancel"'))
+    assert journal_has(b'"withdrawn"')
+
+    assert router.call("/v1/clients/first/replay", {"types": ["timer"]})["count"] == 0
+    router.pull("late", "timer")
+    wait_for(lambda: not router.counts("late")["catching_up"])
+    assert router.counts("late")["delayed"] == 1
