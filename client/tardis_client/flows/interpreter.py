@@ -4,13 +4,16 @@ from collections.abc import Mapping
 
 from tardis_client.flows import maps, progress, requests
 from tardis_client.flows.flow import Flow
-from tardis_client.flows.messages import REQUESTS, Change, Message
+from tardis_client.flows.messages import REQUESTS, Change, Message, Send
 from tardis_client.flows.requests import Refusal
 from tardis_client.flows.state import ENDED, Lost, State
 from tardis_client.flows.values import encode
 from tardis_client.flows.walk import Walk, park
 
 MAX_ANSWERS = 256
+FORGET_AT_ONCE = 64
+FORGET_AFTER = 60
+"""Seconds for which an answer outlasts its place among the newest, so that a burst takes none from its asker."""
 DAMAGED = "journal damage may have touched this run's state; check its effects, then retry or cancel it"
 
 _REQUESTS = {
@@ -49,7 +52,10 @@ def _advance(name: str, flow: Flow | None, state: State, message: Message) -> Ch
         _mark_damaged(state, message)
     if kind in REQUESTS:
         _answer(flow, state, message)
-    elif head.get("id") != body["run"]:
+    elif kind == "forget" and "updated" in head:
+        for token in set(body["asks"]).difference(state.read("asked", [])):
+            state.delete(f"answer.{token}")
+    elif kind == "forget" or head.get("id") != body["run"]:
         return state.change() if message.damaged else Change()
     elif kind == "sweep":
         maps.sweep(state, body["counts"])
@@ -81,8 +87,10 @@ def _answer(flow: Flow | None, state: State, message: Message) -> None:
         if token in asked:
             return
         asked.append(token)
-        if len(asked) > MAX_ANSWERS:
-            state.delete(f"answer.{asked.pop(0)}")
+        if len(asked) >= MAX_ANSWERS + FORGET_AT_ONCE:
+            oldest = {"run": state.head.get("id"), "asks": asked[:FORGET_AT_ONCE]}
+            state.commands.append(Send("forget", oldest, FORGET_AFTER))
+            del asked[:FORGET_AT_ONCE]
     try:
         answer = {"ok": True, "code": _REQUESTS[kind](flow, state, body)}
     except Refusal as refusal:

@@ -14,7 +14,7 @@ REQUESTS = {
     "retry": {"skip"},
     "check": set(),
 }
-"""What anyone may send to a run. The engine sends the rest: entered, timer, result and sweep."""
+"""What anyone may send to a run. The engine sends the rest: entered, timer, result, sweep and forget."""
 
 MAX_VIA = 2048
 

@@ -14,7 +14,7 @@ from tardis_client.flows.post import digest, identity
 from tardis_client.flows.state import Missing
 from tardis_client.flows.values import decode, encode
 
-_OWN = ("timer", "result", "sweep")
+_OWN = ("timer", "result", "sweep", "forget")
 
 
 class Runner:
