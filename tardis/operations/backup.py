@@ -1,6 +1,6 @@
 """A consistent copy of a running router's data."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 
 import orjson
 
@@ -10,7 +10,7 @@ from tardis.place import Record
 from tardis.router import Router
 
 
-async def backup(router: Router) -> AsyncIterator[bytes]:
+async def backup(router: Router) -> AsyncGenerator[bytes]:
     """Pieces of files, each after a line of JSON with its path and size. The last line says `done`, or is an error."""
     ledger, storage = router.ledger, router.settings.storage
     async with router.cleanup.lock:

@@ -1,8 +1,9 @@
 """Who may do what: tokens and their rights, and the checks that stand in for tokens on loopback."""
 
+import asyncio
 import ipaddress
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from hashlib import sha256
 from urllib.parse import urlsplit
@@ -121,6 +122,17 @@ class Access:
             yield
         finally:
             del self._lasting[end]
+
+    @asynccontextmanager
+    async def as_long_as(self, rights: Rights) -> AsyncIterator[None]:
+        """If these rights are revoked, the block is cancelled wherever it waits, and the refusal is raised."""
+        try:
+            async with asyncio.timeout(None) as block:
+                with self.lasting(rights, lambda: None if block.expired() else block.reschedule(0)):
+                    yield
+        except TimeoutError:
+            self.require(rights)
+            raise
 
     def check_site(self, headers: Headers) -> None:
         """A token is never sent by a browser on its own, so with tokens there is nothing for a page to borrow."""

@@ -32,7 +32,7 @@ def create_app(router: Router, access: Access) -> ASGIApp:
     app = Starlette(
         routes=[
             *Api(router, access, bodies).routes,
-            *Operate(router, bodies).routes,
+            *Operate(router, access, bodies).routes,
             *States(router, bodies).routes,
             *Watch(router, access).routes,
             WebSocketRoute("/v1/ws", partial(serve_socket, router, access)),

@@ -1,13 +1,14 @@
 """The HTTP requests with which operators look at events and act on client ids."""
 
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import aclosing, contextmanager
 from functools import lru_cache, partial
 
 import orjson
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
+from starlette.types import Send
 
 from tardis.core import actions
 from tardis.core.actions import Action
@@ -25,7 +26,7 @@ from tardis.operations.trace import trace
 from tardis.place import Record
 from tardis.router import Router
 from tardis.web import queries
-from tardis.web.access import Rights
+from tardis.web.access import Access, Rights
 from tardis.web.bodies import Bodies
 from tardis.web.gate import ending_of, rights_of
 from tardis.web.queries import read_query
@@ -46,8 +47,9 @@ _ACTIONS: dict[str, Action] = {
 
 
 class Operate:
-    def __init__(self, router: Router, bodies: Bodies) -> None:
+    def __init__(self, router: Router, access: Access, bodies: Bodies) -> None:
         self._router = router
+        self._access = access
         self._bodies = bodies
         self._looking = 0
         under = "/v1/clients/{client}/"
@@ -79,16 +81,13 @@ class Operate:
         ending_of(request).enter_context(self._look())
         wanted = read_query(request, queries.Which).filter(self._router.clock.now().wall)
 
-        async def lines() -> AsyncIterator[bytes]:
+        async def lines() -> AsyncGenerator[bytes]:
             horizon = self._router.ledger.horizon
-            try:
-                async for events in Export(self._router, wanted).slices():
-                    yield b"".join(orjson.dumps(event) + b"\n" for event in events)
-                yield orjson.dumps({"history_from": horizon if (wanted.since or "") < horizon else None}) + b"\n"
-            except Refusal as refusal:
-                yield orjson.dumps(refusal.body()) + b"\n"
+            async for events in Export(self._router, wanted).slices():
+                yield b"".join(orjson.dumps(event) + b"\n" for event in events)
+            yield orjson.dumps({"history_from": horizon if (wanted.since or "") < horizon else None}) + b"\n"
 
-        return StreamingResponse(lines(), media_type=LINES)
+        return _Lines(lines(), self._access, rights_of(request))
 
     async def trace(self, request: Request) -> Response:
         event_id, query = check_name("id", request.path_params["id"]), read_query(request, queries.Trace)
@@ -122,7 +121,7 @@ class Operate:
         body = await self._bodies.read(request, queries.Act)
         client, wanted = self._client(request), body.filter(self._router.clock.now().wall, visible=visible)
         job = work.act(self._router, client, action, wanted, dead=path.startswith("dead"), dry_run=body.dry_run)
-        return await _run(request, job)
+        return await self._run(request, job)
 
     async def replay(self, request: Request) -> Response:
         rights_of(request).administer()
@@ -131,7 +130,7 @@ class Operate:
         if since >= until:
             raise Refusal("invalid", "since must be before until")
         job = work.replay(self._router, self._client(request), body.types, since, until, dry_run=body.dry_run)
-        return await _run(request, job)
+        return await self._run(request, job)
 
     async def pause(
         self, request: Request, *, change: Callable[[Ledger, ClientId, set[str], Moment], None]
@@ -147,12 +146,28 @@ class Operate:
         rights_of(request).administer()
         body = await self._bodies.read(request, queries.Remove)
         job = work.remove(self._router, self._client(request), discard=body.discard, dry_run=body.dry_run)
-        return await _run(request, job)
+        return await self._run(request, job)
 
     async def backup(self, request: Request) -> Response:
         rights_of(request).administer()
         self._router.require_healthy()
-        return StreamingResponse(backup(self._router), media_type="application/octet-stream")
+        return _Lines(backup(self._router), self._access, rights_of(request), "application/octet-stream")
+
+    async def _run(self, request: Request, job: work.Job) -> Response:
+        """The job's result; or for a caller that accepts lines of JSON, its progress and then its result."""
+        async with self._access.as_long_as(rights_of(request)):
+            latest = await anext(job)  # A refusal at the start still gets its status code.
+            if LINES not in request.headers.get("accept", ""):
+                async for step in job:
+                    latest = step
+                return reply(latest)
+
+        async def steps() -> AsyncGenerator[bytes]:
+            yield orjson.dumps(latest) + b"\n"
+            async for step in job:
+                yield orjson.dumps(step) + b"\n"
+
+        return _Lines(steps(), self._access, rights_of(request))
 
     def _client(self, request: Request) -> ClientId:
         self._router.require_serving()
@@ -170,23 +185,26 @@ class Operate:
             self._looking -= 1
 
 
-async def _run(request: Request, job: work.Job) -> Response:
-    """The job's result; or for a caller that accepts lines of JSON, its progress and then its result."""
-    latest = await anext(job)  # A refusal at the start still gets its status code.
-    if LINES not in request.headers.get("accept", ""):
-        async for step in job:
-            latest = step
-        return reply(latest)
+class _Lines(StreamingResponse):
+    """A refusal on the way is its last line, as when its token is revoked."""
 
-    async def steps() -> AsyncIterator[bytes]:
-        yield orjson.dumps(latest) + b"\n"
+    def __init__(self, pieces: AsyncGenerator[bytes], access: Access, rights: Rights, media_type: str = LINES) -> None:
+        super().__init__(pieces, media_type=media_type)
+        self._pieces = pieces
+        self._access = access
+        self._rights = rights
+
+    async def stream_response(self, send: Send) -> None:
+        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+        last = b""
         try:
-            async for step in job:
-                yield orjson.dumps(step) + b"\n"
+            # Closed before the last line, which a stalled reader may never take: a backup holds up clean-up.
+            async with aclosing(self._pieces), self._access.as_long_as(self._rights):
+                async for piece in self._pieces:
+                    await send({"type": "http.response.body", "body": piece, "more_body": True})
         except Refusal as refusal:
-            yield orjson.dumps(refusal.body()) + b"\n"
-
-    return StreamingResponse(steps(), media_type=LINES)
+            last = orjson.dumps(refusal.body()) + b"\n"
+        await send({"type": "http.response.body", "body": last})
 
 
 def _may(check: Callable[..., None], *arguments: str) -> bool:

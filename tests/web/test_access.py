@@ -1,6 +1,8 @@
 """Who is let in, and to do what."""
 
+import json
 import signal
+import socket
 import stat
 import subprocess
 import tomllib
@@ -26,6 +28,7 @@ from tests.web.peers import (
     receive_until,
     refusal,
     response_on,
+    tardis_after,
     token_block,
 )
 
@@ -287,3 +290,31 @@ def test_a_new_token_works_as_printed_and_has_only_the_rights_named(start_router
     assert router.publish("order.placed")["seq"] == 1
     assert refusal(router.request("/v1/events", ORDER | {"type": "refund"})) == FORBIDDEN
     assert refusal(router.request("/v1/status")) == FORBIDDEN
+
+
+@pytest.mark.parametrize("path", ["/v1/backup", "/v1/export"])
+def test_a_download_ends_with_its_token_even_if_nobody_reads_it(guarded, path):
+    other = "other-5f1c9e0b7a2d4c68"
+    for _ in range(30):  # More than the sockets hold.
+        guarded.publish("large", "x" * 1_000_000)
+    with dial(guarded, head("GET", path, bearer(ADMIN))) as peer, response_on(peer) as download:
+        download.read(1)
+        reload(guarded, token_block(other, admin=True))
+        with dial(guarded, head("GET", "/v1/backup", bearer(other))) as second, response_on(second) as backup:
+            assert b'{"done":true' in backup.read()[-200:]
+        assert download.read().endswith(b'{"error":{"code":"unauthorized","message":"the token was revoked"}}\n')
+    assert "Traceback" not in guarded.log
+
+
+@pytest.mark.parametrize(("accept", "status"), [("application/json", 401), ("application/x-ndjson", 200)])
+def test_a_job_reports_no_more_once_its_token_is_revoked(start_router, accept, status):
+    slow = tardis_after("from tardis.catch_up import CatchUps\nCatchUps.wake = lambda _: None")  # No replay ends.
+    router = start_router(toml=BLOCKS[ADMIN] + BLOCKS[VIEWER], token=VIEWER, command=slow)
+    router.call("/v1/clients/billing/pull", {"types": ["order.*"]}, token=ADMIN)
+    with dial(router, post("/v1/clients/billing/replay", {}, bearer(ADMIN) | {"Accept": accept})) as peer:
+        wait_for(lambda: any(b'"op":"replay"' in path.read_bytes() for path in router.data.glob("journal/*")))
+        if status == 200:
+            peer.recv(1, socket.MSG_PEEK)
+        reload(router, BLOCKS[VIEWER])
+        with response_on(peer) as response:
+            assert refusal((response.status, json.loads(response.read().splitlines()[-1]))) == (status, "unauthorized")
