@@ -29,6 +29,7 @@ MAX_ADDRESSES = 8
 """Of one router, with its standbys."""
 MAX_ROUTERS = 64
 """In one list, and so the most shards."""
+INSTANCE = "[0-9a-z]{8,32}"
 ROUTER_URL = r"^https?://([a-z0-9._-]{1,128}|\[[0-9a-f:.]{2,45}\])(:[0-9]{1,5})?(/[A-Za-z0-9._~%/-]{0,100})?$"
 """What a node may name in its hello. An operator is shown it, so it has no login, query or look-alike letters."""
 

@@ -1,15 +1,20 @@
 """What makes a resend recognisable: ids that callers chose, and counters of the library's instances."""
 
+import re
 from collections import deque
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import NamedTuple
 
 from tardis.errors import Refusal
-from tardis_client.protocol import MAX_TIMEOUT
+from tardis_client.protocol import INSTANCE, MAX_TIMEOUT
 
 GENERATIONS = 16
 ANY_CONTENT = 0
+
+_MADE_UP = re.compile(f"({INSTANCE})-[0-9]+")
+_MARK = "\0"
+"""No id has this character. With an instance after it, it is remembered beside each id that could be that one's."""
 
 
 class Original(NamedTuple):
@@ -93,6 +98,10 @@ class Dedup:
         known = self.instances.get(instance)
         return known.original(int(counter)) if known and counter.isdecimal() else None
 
+    def may_be_overtaken(self, instance: str) -> bool:
+        """Whether any remembered id looks like one of this instance's. If not, `find_overtaker` finds nothing."""
+        return bool(self.generations) and self._find_remembered(_MARK + instance) is not None
+
     def find_overtaker(self, event_id: str, event_type: str, payload: str) -> Original | None:
         """Such a resend can arrive before its original. Another event that merely took the id is no resend."""
         found = self._find_remembered(event_id)
@@ -114,6 +123,8 @@ class Dedup:
         if number == len(generation.audiences):
             generation.audiences.append(original.subscribers)
         generation.ids[_id_digest(event_id)] = original.seq << 72 | original.content << 24 | number
+        if made_up := _MADE_UP.fullmatch(event_id):
+            generation.ids[_id_digest(_MARK + made_up[1])] = number
 
     def confirm(self, instance: str, through: int, unsure: list[int], *, last: bool) -> None:
         """Drop receipts that the library has seen. Those it gave up on are kept as if their ids were chosen."""

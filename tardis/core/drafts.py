@@ -38,6 +38,7 @@ class Draft:
         self._published_at = stamp(now.wall)
         self._permitted: dict[str, list[str]] = {}
         self._counter = 0
+        self._overtaken = instance is not None and ledger.dedup.may_be_overtaken(instance)
         self._newest: int | None = None
 
     @property
@@ -58,7 +59,7 @@ class Draft:
     def _size_if_whole(self, publisher: str, run: Record) -> int | None:
         """The size of a run's later payloads, if those events are sure to be new and fine when its first is."""
         ledger, more, keys = self._ledger, run["more"], run.get("more_keys")
-        if not more or not self._newest_counter(publisher) < run["n"] < 2**53 - len(more) or ledger.dedup.generations:
+        if not more or not self._newest_counter(publisher) < run["n"] < 2**53 - len(more) or self._overtaken:
             return None
         try:
             if keys and (ledger.shard or not "".join(keys).isprintable() or "" in keys):
@@ -128,7 +129,7 @@ class Draft:
         dedup, self._counter, original = self._ledger.dedup, counter, None
         if counter <= self._newest_counter(publisher):
             original = dedup.instances[instance_key(publisher, str(self._instance))].find(counter)
-        if original is None and dedup.generations:
+        if original is None and self._overtaken:
             original = dedup.find_overtaker(event_id, event["type"], event["payload"])
         return original
 

@@ -150,7 +150,7 @@ class Hello(Versioned, Model):
     op: Literal["hello"]
     client: ClientName
     node: NodeName
-    instance: str = Field(pattern=r"^[0-9a-z]{8,32}$")
+    instance: str = Field(pattern=f"^{protocol.INSTANCE}$")
     holding: Leases = []
     routers: RouterUrls | None = None
 

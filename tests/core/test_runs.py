@@ -39,8 +39,18 @@ def test_runs_give_the_receipts_the_journal_and_the_ledger_of_their_events(frame
     assert checkpoint_of(short.ledger) == checkpoint_of(long.ledger) == checkpoint_of(short.replayed())
 
 
-def test_a_run_gets_one_receipt():
+def test_an_event_of_a_run_that_its_resend_overtook_is_a_duplicate():
     rig = Rig()
+    seq = rig.publish("job", "b", id="instance-8")
+    rig.restart(checkpoint=True)
     run = {"type": "job", "n": 7, "payload": "a", "more": ["b", "c"]}
     receipts = rig.intake.publish_each("shop", "instance", [run], lambda _: None, rig.now)
-    assert receipts == [{"id": "instance-7", "seq": 1, "duplicate": False, "subscribers": [], "more": 2}]
+    assert [(receipt["seq"], receipt["duplicate"]) for receipt in receipts] == [(2, False), (seq, True), (3, False)]
+
+
+def test_a_run_gets_one_receipt_whatever_ids_others_have_chosen():
+    rig = Rig()
+    rig.publish(id="customer-17")
+    run = {"type": "job", "n": 7, "payload": "a", "more": ["b", "c"]}
+    receipts = rig.intake.publish_each("shop", "instance", [run], lambda _: None, rig.now)
+    assert receipts == [{"id": "instance-7", "seq": 2, "duplicate": False, "subscribers": [], "more": 2}]

@@ -18,6 +18,8 @@ from tests.simulation.disk import LossyDisk
 from tests.simulation.world import World
 
 SEEDS_EACH = 100
+RARE_SEEDS = {"settle_tail": [454], "verdict": [200]}
+"""Few seeds show these faults. One that is known to is tried first, to save a minute."""
 
 
 @pytest.fixture(autouse=True)
@@ -80,7 +82,7 @@ def test_a_seed_replays_exactly_in_another_process():
 )
 def test_it_catches_a_broken_router(monkeypatch, owner, method, broken, complaint):
     monkeypatch.setattr(owner, method, broken)
-    for seed in range(0, 1000, 5 if owner in (Answers, Assessment) else 1):
+    for seed in [*RARE_SEEDS.get(method, ()), *range(1000)]:
         try:
             World(seed).run()
         except AssertionError as error:  # One fault breaks several promises, and the seed decides which comes first.
