@@ -95,7 +95,7 @@ class Consumer:
         if self._running:
             events = [fields for fields in events if not self._is_twin(fields, source)]
         self._waiting.extend(zip(events, repeat(now), repeat(source)))
-        self._start_waiting(now)
+        self._start_waiting(now, 1)
         self._work.set()  # There is less room for the others' events now.
         if self._timer is None:
             self._renewed = now
@@ -155,10 +155,11 @@ class Consumer:
             return slots
         return min(MAX_CREDIT, slots + int(min(MOST_AHEAD, WORK_AHEAD / max(self._pace, 1e-6))))
 
-    def _start_waiting(self, now: float) -> None:
+    def _start_waiting(self, now: float, most: int = MAX_CREDIT) -> None:
+        """See that there is a free task for each waiting event, up to `most` of them."""
         if self._has_work(now):
             idle = len(self._workers) - len(self._running) - len(self._overdue)
-            for _ in range(min(self._concurrency - len(self._workers), len(self._waiting) - idle)):
+            for _ in range(min(self._concurrency - len(self._workers), min(len(self._waiting), most) - idle)):
                 worker = self._loop.create_task(self._work_through(), context=self._context.copy())
                 worker.add_done_callback(self._retire)
                 self._workers.add(worker)
@@ -186,11 +187,15 @@ class Consumer:
     async def _work_through(self) -> None:
         """Handle one event after another: a task for each would cost more than all else that a node does.
 
+        Tasks are doubled only when all are busy. Each takes a turn of its own, so with handlers that never wait,
+        many would keep the loop, and all acks, waiting for that many turns.
+
         A handler that sets a context variable, or is cancelled, is its task's last: the next starts clean.
         """
         task, clock, running = asyncio.current_task(), self._loop.time, self._running
         assert task is not None
         job, matching, call, context = _Job(task), self._handlers.matching, self._caller.call, self._context
+        workers, overdue = self._workers, self._overdue
         now = paused = clock()
         while self._has_work(now):
             fields, _, source = self._waiting.popleft()
@@ -202,6 +207,8 @@ class Consumer:
             job.source = source
             job.began = now
             job.twin = None
+            if len(running) + len(overdue) == len(workers) < self._concurrency:
+                self._start_waiting(now, len(running))
             try:
                 if tracing.follows(event):
                     with tracing.handling(event, self._client_id):

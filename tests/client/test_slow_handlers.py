@@ -1,6 +1,7 @@
 import asyncio
 import threading
 import time
+from itertools import pairwise
 
 from tests.harness import PATIENCE, collect, settled, started, until
 
@@ -85,3 +86,22 @@ async def test_past_the_limit_a_coroutine_is_cancelled_and_a_thread_keeps_its_sl
     assert (router.counts("billing")["in_flight"], quick) == (0, [])
     go.set()
     await until(lambda: quick)
+
+
+async def test_handlers_that_never_wait_leave_the_loop_its_turns_whatever_the_concurrency(router, clients):
+    node, handled = clients(router, "billing", concurrency=64), []
+
+    @node.on("computes")
+    async def computes(event):
+        time.sleep(0.003)
+        handled.append(event)
+
+    await started(node)
+    router.call("/v1/events", [{"type": "computes", "payload": ""}] * 64)
+    steps, deadline = [0], time.monotonic() + PATIENCE
+    while len(handled) < 64 and time.monotonic() < deadline:
+        await asyncio.sleep(0)
+        if len(handled) > steps[-1]:
+            steps.append(len(handled))
+    assert steps[-1] == 64
+    assert max(after - before for before, after in pairwise(steps)) <= 4
