@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import Counter
 
 from tardis.archive import Archive
@@ -14,7 +14,7 @@ from tardis.core.ledger import Ledger
 from tardis.core.moment import stamp
 from tardis.core.snapshot import Snapshot
 from tardis.log import Log, Until
-from tardis.place import Place, position_of, size_of
+from tardis.place import SIZE_MASK, Place, place_of, position_of
 from tardis.runtime import Clock, Threads
 from tardis.store import lines
 from tardis.store.interface import Segment, Store
@@ -23,7 +23,6 @@ MOSTLY_DEAD = 0.25
 """A segment whose needed records take less than this share is emptied by copying them forward."""
 RECHECK_PINNED = 60.0
 WORTH_FREEING = 64 * 1024
-COUNTED_AT_ONCE = 1000
 
 
 class Cleanup:
@@ -169,10 +168,14 @@ class Cleanup:
         size = self._store.save_checkpoint(position, snapshot.records())
         starts = [-1, *(segment.start for segment in self._store.segments())]
         needed = Counter(dict.fromkeys(starts, 0))
-        for count, place in enumerate(snapshot.needed()):
-            if count % COUNTED_AT_ONCE == 0:
-                time.sleep(0)  # Or the writer would wait 5 ms for the interpreter after each system call.
-            needed[starts[bisect_right(starts, position_of(place)) - 1]] += size_of(place)
+        for places in snapshot.needed():
+            time.sleep(0)  # Or the writer would wait 5 ms for the interpreter after each system call.
+            places.sort()
+            while places:
+                start = starts[bisect_right(starts, position_of(places[-1])) - 1]
+                first = bisect_left(places, place_of(start, 0))
+                needed[start] += sum([place & SIZE_MASK for place in places[first:]])
+                del places[first:]
         return size, needed
 
     async def _drop_unneeded(self, short_of_room: bool) -> None:

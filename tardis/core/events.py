@@ -9,8 +9,8 @@ _HOLDER_BITS = 16
 MAX_HOLDERS = (1 << _HOLDER_BITS) - 1
 
 
-def place_in(entry: int) -> Place:
-    return entry >> _HOLDER_BITS
+def places_in(entries: Iterable[int]) -> list[Place]:
+    return [entry >> _HOLDER_BITS for entry in entries]
 
 
 class EventTable:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import asdict
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from tardis.core import state_snapshot
@@ -12,10 +12,10 @@ from tardis.core.attempts import Attempts
 from tardis.core.backlog import Lease
 from tardis.core.client import CatchUp, ClientId, Counts, Reach, Subscription
 from tardis.core.dedup import Generation, Instance
-from tardis.core.events import place_in
+from tardis.core.events import places_in
 from tardis.core.ledger import Ledger
 from tardis.core.moment import Moment
-from tardis.place import Place, Record, place_of, position_of, size_of
+from tardis.place import SIZE_BITS, SIZE_MASK, Place, Record, place_of
 from tardis_client.protocol import Shard
 
 ROWS = 2000
@@ -35,7 +35,8 @@ def _slices(columns: Columns) -> Iterator[Columns]:
 
 
 def _places(op: str, seqs: Sequence[int], places: Sequence[Place]) -> Record:
-    return {"op": op, "seqs": seqs, "at": list(map(position_of, places)), "size": list(map(size_of, places))}
+    positions, sizes = [place >> SIZE_BITS for place in places], [place & SIZE_MASK for place in places]
+    return {"op": op, "seqs": seqs, "at": positions, "size": sizes}
 
 
 class Snapshot:
@@ -67,12 +68,14 @@ class Snapshot:
             for name, i in ledger.dedup.instances.items()
         ]
 
-    def needed(self) -> Iterator[Place]:
-        """The journal records that the ledger points to: live events, their failed attempts, and state."""
+    def needed(self) -> Iterator[list[Place]]:
+        """The journal records that the ledger points to, a slice at a time: live events, failed attempts, and state."""
+        for _, entries in _slices(self._live):
+            yield places_in(entries)
         failed = (Attempts.unpack(packed) for c in self._clients for packed in c.tables["attempts"][1])
-        return chain(
-            map(place_in, self._live[1]), (place for a in failed for _, place in a.notes), self._states.needed()
-        )
+        others = chain((place for a in failed for _, place in a.notes), self._states.needed())
+        while places := list(islice(others, ROWS)):
+            yield places
 
     def records(self) -> Iterator[Record]:
         yield self._head
@@ -81,7 +84,7 @@ class Snapshot:
         for client in self._clients:
             yield from client.records()
         for seqs, entries in _slices(self._live):
-            yield _places("live", seqs, list(map(place_in, entries)))
+            yield _places("live", seqs, places_in(entries))
         for generation, ids in self._generations:
             yield {"op": "generation", **generation}
             for digests, entries in _slices(ids):
