@@ -61,6 +61,7 @@ class Consumer:
         self._sources: list[Source] = []
         self._pace: float | None = None
         self._taking = False
+        self._task_each = False  # Whether the last handler used its task up.
         self._renewed = 0.0
         self._timer: asyncio.TimerHandle | None = None
         self._renew_every = self._handler_limit = self._longest_unstarted = 1.0
@@ -95,7 +96,7 @@ class Consumer:
         if self._running:
             events = [fields for fields in events if not self._is_twin(fields, source)]
         self._waiting.extend(zip(events, repeat(now), repeat(source)))
-        self._start_waiting(now, 1)
+        self._start_waiting(now)
         self._work.set()  # There is less room for the others' events now.
         if self._timer is None:
             self._renewed = now
@@ -155,11 +156,14 @@ class Consumer:
             return slots
         return min(MAX_CREDIT, slots + int(min(MOST_AHEAD, WORK_AHEAD / max(self._pace, 1e-6))))
 
-    def _start_waiting(self, now: float, most: int = MAX_CREDIT) -> None:
-        """See that there is a free task for each waiting event, up to `most` of them."""
+    def _start_waiting(self, now: float) -> None:
+        """Keep only as many tasks free as are busy. Each takes a turn of its own, so with handlers that never wait,
+        many would keep the loop, and all acks, waiting for that many turns.
+        """
         if self._has_work(now):
-            idle = len(self._workers) - len(self._running) - len(self._overdue)
-            for _ in range(min(self._concurrency - len(self._workers), min(len(self._waiting), most) - idle)):
+            busy = len(self._running) + len(self._overdue)
+            free = min(len(self._waiting), self._concurrency if self._task_each else busy or 1)
+            for _ in range(min(self._concurrency, busy + free) - len(self._workers)):
                 worker = self._loop.create_task(self._work_through(), context=self._context.copy())
                 worker.add_done_callback(self._retire)
                 self._workers.add(worker)
@@ -187,9 +191,6 @@ class Consumer:
     async def _work_through(self) -> None:
         """Handle one event after another: a task for each would cost more than all else that a node does.
 
-        Tasks are doubled only when all are busy. Each takes a turn of its own, so with handlers that never wait,
-        many would keep the loop, and all acks, waiting for that many turns.
-
         A handler that sets a context variable, or is cancelled, is its task's last: the next starts clean.
         """
         task, clock, running = asyncio.current_task(), self._loop.time, self._running
@@ -208,7 +209,7 @@ class Consumer:
             job.began = now
             job.twin = None
             if len(running) + len(overdue) == len(workers) < self._concurrency:
-                self._start_waiting(now, len(running))
+                self._start_waiting(now)
             try:
                 if tracing.follows(event):
                     with tracing.handling(event, self._client_id):
@@ -245,7 +246,8 @@ class Consumer:
                 else:
                     self._overdue.discard(job)
                 self._work.set()
-            if task.cancelling() or contextvars.copy_context() != context:
+            self._task_each = contextvars.copy_context() != context
+            if self._task_each or task.cancelling():
                 return
             if now - paused > LONGEST_TURN:
                 await asyncio.sleep(0)

@@ -93,7 +93,7 @@ async def test_handlers_that_never_wait_leave_the_loop_its_turns_whatever_the_co
 
     @node.on("computes")
     async def computes(event):
-        time.sleep(0.003)
+        time.sleep(0.006)
         handled.append(event)
 
     await started(node)
