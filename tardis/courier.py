@@ -3,8 +3,6 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Collection
-from itertools import repeat
-from operator import add
 
 from tardis.archive import Archive
 from tardis.core.leases import Leases
@@ -41,11 +39,10 @@ class Courier:
 
     async def open(self, parcel: Parcel) -> AsyncIterator[list[bytes]]:
         """The parcel's events as JSON objects, about a frame's worth at a time."""
-        pending = parcel.client.backlog.pending
-        if not pending.keys() >= parcel.attempts.keys():
-            self.take_back(parcel, [seq for seq in parcel.attempts if seq not in pending])
-            parcel = parcel._replace(attempts={seq: made for seq, made in parcel.attempts.items() if seq in pending})
-        for places in in_slices(self._ledger.events.places(parcel.attempts), FRAME_SIZE):
+        seqs = list(filter(parcel.client.backlog.pending.__contains__, parcel.attempts))
+        if len(seqs) < len(parcel.attempts):
+            self.take_back(parcel, [seq for seq in parcel.attempts if seq not in parcel.client.backlog.pending])
+        for places in in_slices(self._ledger.events.places(seqs), FRAME_SIZE):
             yield await self._load(parcel, places)
 
     async def _load(self, parcel: Parcel, places: dict[int, Place]) -> list[bytes]:
@@ -62,12 +59,17 @@ class Courier:
             return []
         if len(found) < len(places):  # Finished meanwhile, or set aside as beyond repair.
             self.take_back(parcel, [seq for seq in places if seq not in found])
-        form, attempts = b'{"lease":"%b-%%d","attempt":%%d,%%b' % parcel.grant.encode(), parcel.attempts
-        seqs = _still_leased(parcel, places)
-        parts = map(lines.public_part, map(found.__getitem__, seqs))
+        form, attempts, public_part = (
+            b'{"lease":"%b-%%d","attempt":%%d,%%b' % parcel.grant.encode(),
+            parcel.attempts,
+            lines.public_part,
+        )
         if states:
-            parts = map(add, map(states.get, seqs, repeat(b"")), parts)
-        return list(map(form.__mod__, zip(seqs, map(attempts.get, seqs), parts, strict=True)))
+            return [
+                form % (seq, attempts[seq], states.get(seq, b"") + public_part(found[seq]))
+                for seq in _still_leased(parcel, places)
+            ]
+        return [form % (seq, attempts[seq], public_part(found[seq])) for seq in _still_leased(parcel, places)]
 
     def post(self, outbox: Outbox, parcel: Parcel) -> None:
         def when_synced(_: object) -> None:

@@ -12,7 +12,7 @@ from tardis.core import subscriptions
 from tardis.core.ledger import Ledger
 from tardis.core.moment import stamp
 from tardis.errors import Refusal
-from tardis.place import SIZE_BITS, Place, Record
+from tardis.place import SIZE_BITS, Place, Record, place_of
 from tardis.runtime import Clock, Threads
 from tardis.store import lines
 from tardis.store.interface import Batch, Copies, Store
@@ -88,7 +88,7 @@ class Log:
         if "at" in record:
             return self.append_events([record], [record["seq"]])[0]
         line = lines.encode(record)
-        place = self.position << SIZE_BITS | len(line)
+        place = place_of(self.position, len(line))
         self.position += len(line)
         self._lines.append(line)
         if "text" in record:

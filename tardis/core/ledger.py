@@ -249,8 +249,7 @@ class Ledger:
 
     def _on_lease(self, record: Record, place: Place, now: Moment) -> None:
         client = self.client(record["client"])
-        pending = client.backlog.pending
-        seqs = [seq for seq in record["seqs"] if seq in pending]
+        seqs = list(filter(client.backlog.pending.__contains__, record["seqs"]))
         if seqs:
             deadline = now.steady + self.policy.ack_timeout
             flags = "pulled" in record, "alone" in record
