@@ -22,35 +22,26 @@ from pydantic import (
 from tardis.errors import CannotStart
 from tardis.policy import MAX_HOLDERS, Policy
 from tardis_client.protocol import MAX_DELAY, MAX_ROUTERS, Shard
+from tardis_client.protocol.durations import parse_duration
 
 DEFAULT_FILE = Path("application.toml")
 KIB, MIB, GIB = 1024, 1024**2, 1024**3
 
-_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
 _BYTES |= {"kib": KIB, "mib": MIB, "gib": GIB, "tib": 1024 * GIB}
-_QUANTITY = re.compile(r"\s*(\d{1,20}(?:\.\d+)?)\s*([a-zA-Z]*)\s*")
+_SIZE = re.compile(r"\s*(\d{1,20}(?:\.\d+)?)\s*([a-zA-Z]*)\s*")
 _PATHS = [("storage", "data_dir"), ("server", "tls_cert"), ("server", "tls_key")]
 _SECRETS = [("auth", "admin_token"), ("auth", "client_token")]
 _LINK_VARIABLE = re.compile(r".+_(SERVICE_HOST|SERVICE_PORT(_.+)?|PORT_\d+_(TCP|UDP|SCTP)(_.+)?)")
 
 
-def _quantity(value: object, units: Mapping[str, float], expected: str) -> float:
+def parse_size(value: object) -> float:
     if isinstance(value, int | float) and not isinstance(value, bool):
         return value
-    found = _QUANTITY.fullmatch(value) if isinstance(value, str) else None
-    if found is None or found[2].lower() not in units:
-        raise ValueError(f"{value!r} is not {expected}")
-    return float(found[1]) * units[found[2].lower()]
-
-
-def parse_duration(value: object) -> float:
-    return _quantity(value, _SECONDS, 'a duration; give seconds, or text like "500ms", "30s", "10m", "2h", "7d"')
-
-
-def parse_size(value: object) -> float:
-    size = _quantity(value, _BYTES, 'a size; give bytes, or text like "64KiB", "1MiB", "2GB"')
-    return int(size) if isinstance(value, str) else size
+    found = _SIZE.fullmatch(value) if isinstance(value, str) else None
+    if found is None or found[2].lower() not in _BYTES:
+        raise ValueError(f'{value!r} is not a size; give bytes, or text like "64KiB", "1MiB", "2GB"')
+    return int(float(found[1]) * _BYTES[found[2].lower()])
 
 
 def _not_empty(value: object) -> object:

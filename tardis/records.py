@@ -8,8 +8,10 @@ What users have stored must keep opening. So a change here needs `FORMAT` to ris
 form to be read still: with a default if a key is merely new, or else translated as `core/format1.py` does.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NotRequired, TypedDict, cast
+
+from tardis_client.protocol.schedules import Timing
 
 FORMAT = 2
 
@@ -25,7 +27,15 @@ _From = TypedDict("_From", {"from": int})  # A class cannot spell this key.
 # Events
 
 
-class PublicEvent(TypedDict):
+class EventOptions(TypedDict, total=False):
+    """What a publisher may add to say when and how an event is delivered. In a record they precede the headers."""
+
+    group: str
+    timer: str
+    expires: str
+
+
+class PublicEvent(EventOptions):
     """What a node is sent of an event. These fields end its record, so they are sent without being encoded again."""
 
     id: str
@@ -38,8 +48,8 @@ class PublicEvent(TypedDict):
     payload: str
 
 
-class EventOptions(TypedDict, total=False):
-    """The fields that only some events have."""
+class Bookkeeping(TypedDict, total=False):
+    """What the router notes of only some events."""
 
     content: int
     """A digest by which to know a resend, if the publisher chose the id."""
@@ -50,7 +60,7 @@ class EventOptions(TypedDict, total=False):
     due: str
 
 
-class Event(PublicEvent, EventOptions):
+class Event(PublicEvent, Bookkeeping):
     """A new event. Unless it is delayed, it is pending for the client ids in `to` from here on."""
 
     op: Literal["event"]
@@ -74,11 +84,20 @@ class Copy(PublicEvent, CopyOptions):
 
 
 StoredEvent = Event | Copy
-PUBLIC_FIELDS = tuple(PublicEvent.__annotations__)
+OPTION_FIELDS = tuple(EventOptions.__annotations__)
+PUBLIC_FIELDS = tuple(field for field in PublicEvent.__annotations__ if field not in OPTION_FIELDS)
+"""Those that every event has."""
 
 
 def public_fields(event: PublicEvent) -> PublicEvent:
-    return cast(PublicEvent, {field: value for field, value in event.items() if field in PUBLIC_FIELDS})
+    return cast(PublicEvent, {field: value for field, value in event.items() if field in PublicEvent.__annotations__})
+
+
+def options_of(event: Mapping[str, Any]) -> EventOptions | None:
+    """The options in an event's record, if it has any."""
+    if "group" in event or "timer" in event or "expires" in event:
+        return cast(EventOptions, {field: event[field] for field in OPTION_FIELDS if field in event})
+    return None
 
 
 class References(TypedDict):
@@ -89,6 +108,7 @@ class References(TypedDict):
     sizes: list[int]
     types: list[str]
     keys: list[str | None]
+    options: NotRequired[list[EventOptions | None]]
 
 
 class Due(References):
@@ -107,6 +127,11 @@ class Cancel(TypedDict):
     seqs: list[int]
     time: str
     change: NotRequired[int]
+    replaced: NotRequired[Literal[True]]
+    """Later events have taken over their timers."""
+    instance: NotRequired[str]
+    n: NotRequired[int]
+    """The counter of the library's `cancel`, which is recorded even if it withdraws nothing."""
 
 
 class Confirm(TypedDict):
@@ -139,12 +164,22 @@ class Lease(AboutEvents):
     grant: str
     alone: NotRequired[Literal[True]]
     pulled: NotRequired[Literal[True]]
+    batch: NotRequired[Literal[True]]
 
 
 class Release(AboutEvents):
-    """Leased events come back unstarted."""
+    """Leased events come back unstarted, or with `split`, as a batch that failed and is to come in halves."""
 
     op: Literal["release"]
+    split: NotRequired[int]
+    """The size of the halves."""
+    error: NotRequired[str | None]
+
+
+class Expired(AboutEvents):
+    """Pending events are dropped, since their `expires` has passed."""
+
+    op: Literal["expired"]
 
 
 class Ack(AboutEvents):
@@ -208,8 +243,9 @@ class Remove(ForClient):
 
 
 class Subscription(TypedDict):
+    """It also has a key for each of its options that is set: see `core/options.py`."""
+
     since: str | None
-    max_attempts: int | None
     made_at: str
 
 
@@ -218,6 +254,30 @@ class Subscribe(ForClient):
 
     op: Literal["subscribe"]
     types: dict[str, Subscription]
+
+
+class Limits(ForClient):
+    """The limits of the whole id are now these."""
+
+    op: Literal["limits"]
+    options: Json
+
+
+class Tick(TypedDict):
+    seq: int
+    at: str
+
+
+class Schedule(ForClient):
+    """A schedule has been planned or has ticked, and now stands so. A tick's own record comes just before."""
+
+    op: Literal["schedule"]
+    type: str
+    timing: Timing
+    next: str | None
+    time: str
+    last: Tick | None
+    jumped: str | None
 
 
 class Unsubscribe(ForClient):
@@ -253,6 +313,8 @@ class CatchUpStep(ForClient, References, Stalled, _From):
     end: int
     """The position of the record that began it."""
     added: int
+    expired: NotRequired[int]
+    """How many it has passed over in all, because they had expired."""
     time: str | None
 
 
@@ -376,8 +438,8 @@ class Upgrade(TypedDict):
 
 Record = (
     Event | Copy | Due | Cancel | Confirm
-    | Lease | Release | Ack | Fail | Act
-    | NewClient | Remove | Subscribe | Unsubscribe | Pause | Replay | CatchUpStep
+    | Lease | Release | Ack | Fail | Act | Expired
+    | NewClient | Remove | Subscribe | Limits | Schedule | Unsubscribe | Pause | Replay | CatchUpStep
     | StateChange | Field | Answered | Expire | StateDamaged | StateAssessed
     | BatchEnd | Gap | ExpireFiles | Repair | ShardNumber | Delay | Upgrade
 )  # fmt: skip

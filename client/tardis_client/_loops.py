@@ -11,7 +11,6 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import partial
 from operator import itemgetter
 from typing import Any, Generic, Self, TypeVar
@@ -21,7 +20,7 @@ from tardis_client._consume.handlers import IN_HANDLER
 from tardis_client._node.lifecycle import Lifecycle
 from tardis_client._node.node import LocalNode
 from tardis_client._process import background
-from tardis_client.errors import seconds
+from tardis_client.errors import Duration, seconds
 from tardis_client.events import Event, end_staging
 from tardis_client.protocol import MAX_CREDIT, Frame
 
@@ -263,7 +262,7 @@ class _Events:
         self._iterations = [*(other for other in self._iterations if not other.left), iteration]
         return iteration
 
-    def _start_batches(self, size: int, within: float | timedelta) -> Iteration:
+    def _start_batches(self, size: int, within: Duration) -> Iteration:
         if self._broadcast:
             raise ValueError("broadcasts come one at a time and need no ack, so collect them in a list yourself")
         if type(size) is not int or not 1 <= size <= MAX_CREDIT:
@@ -279,7 +278,7 @@ class Events(_Events):
     def __aiter__(self) -> "_Cursor[Event]":
         return _Cursor(self._start(), self._lifecycle, itemgetter(0))
 
-    def batches(self, size: int, *, within: float | timedelta = FILL_WITHIN) -> "_Cursor[list[Event]]":
+    def batches(self, size: int, *, within: Duration = FILL_WITHIN) -> "_Cursor[list[Event]]":
         """Lists of up to `size` events. One that is not full comes `within` this long after its first event."""
         return _Cursor(self._start_batches(size, within), self._lifecycle, list)
 
@@ -322,7 +321,7 @@ class SyncEvents(_Events):
     def __iter__(self) -> Iterator[Event]:
         return _iterate(self._start(), itemgetter(0))
 
-    def batches(self, size: int, *, within: float | timedelta = FILL_WITHIN) -> Iterator[list[Event]]:
+    def batches(self, size: int, *, within: Duration = FILL_WITHIN) -> Iterator[list[Event]]:
         """Lists of up to `size` events. One that is not full comes `within` this long after its first event."""
         return _iterate(self._start_batches(size, within), list)
 

@@ -4,21 +4,24 @@ import asyncio
 import os
 import sys
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, Unpack
 
 from tardis_client import _tracing
 from tardis_client._connection.endpoint import Endpoint, Urls
-from tardis_client._consume.handlers import Since, declarations_of
+from tardis_client._consume import declarations
+from tardis_client._consume.declarations import HandlerOptions, LoopOptions, ScheduleOptions, Since
+from tardis_client._consume.handlers import Registry
 from tardis_client._consume.origins import Origin
 from tardis_client._loops import Events
 from tardis_client._node.lifecycle import Lifecycle
 from tardis_client._publish.publisher import LATE_BY
 from tardis_client._state import states
-from tardis_client.errors import ClientClosed, InvalidEvent, TimedOut, seconds
+from tardis_client.errors import ClientClosed, Duration, InvalidEvent, TimedOut, seconds
 from tardis_client.events import NewEvent, Receipt, new_events, to_row
-from tardis_client.protocol import MAX_CREDIT, MAX_TIMEOUT, Frame, Invalid, check_client_id
+from tardis_client.protocol import MAX_CREDIT, MAX_TIMEOUT, Frame, Invalid, check_client_id, check_name
+from tardis_client.protocol.options import check_options
 
 __all__ = ["Client"]
 
@@ -35,10 +38,14 @@ class Client:
 
     `url`, `token` and `ca_file` default to `TARDIS_URL`, `TARDIS_TOKEN` and `TARDIS_CA_FILE`, which are read on
     connecting. `concurrency` is how many events this node handles at once, and `grace` is how long closing waits for
-    running handlers. Every duration is seconds or a `timedelta`.
+    running handlers. Every duration is seconds, a `timedelta` or text like "10m".
+
+    `rate`, such as "5/s", and `max_in_flight` limit the handlers of the whole client id, over all its nodes.
     """
 
     _new_lifecycle = Lifecycle
+    _named_only = False
+    """Whether the options that it does not set stay as they are, as they should for a tool that only looks in."""
 
     def __init__(
         self,
@@ -48,7 +55,9 @@ class Client:
         token: str | None = None,
         ca_file: str | os.PathLike[str] | None = None,
         concurrency: int = 16,
-        grace: float | timedelta = 25.0,
+        grace: Duration = 25.0,
+        rate: str | None = None,
+        max_in_flight: int | None = None,
     ) -> None:
         if type(concurrency) is not int or not 1 <= concurrency <= MAX_CREDIT:
             raise ValueError(f"concurrency must be a whole number from 1 to {MAX_CREDIT}, not {concurrency!r}")
@@ -57,7 +66,10 @@ class Client:
         def endpoints() -> list[Endpoint]:
             return Endpoint.resolve(url, token, ca_file)
 
-        self._lifecycle = self._new_lifecycle(self.id, endpoints, concurrency, seconds(grace), Origin.of(Client))
+        registry = Registry(check_options({"rate": rate, "max_in_flight": max_in_flight}), self._named_only)
+        self._lifecycle = self._new_lifecycle(
+            self.id, endpoints, concurrency, seconds(grace), Origin.of(Client), registry
+        )
 
     @property
     def concurrency(self) -> int:
@@ -74,8 +86,8 @@ class Client:
         return self._lifecycle.grace
 
     @grace.setter
-    def grace(self, grace: float) -> None:
-        self._lifecycle.grace = grace
+    def grace(self, grace: Duration) -> None:
+        self._lifecycle.grace = seconds(grace)
 
     @property
     def async_client(self) -> "Client":
@@ -90,21 +102,26 @@ class Client:
         id: str | None = None,
         key: str | None = None,
         headers: Mapping[str, str] | None = None,
-        delay: float | timedelta | None = None,
+        delay: Duration | None = None,
         at: datetime | None = None,
-        timeout: float | timedelta = DEFAULT_TIMEOUT,
+        timer: str | None = None,
+        expires: Duration | datetime | None = None,
+        group: str | None = None,
+        timeout: Duration = DEFAULT_TIMEOUT,
     ) -> Receipt:
         """Publish one event, and return its receipt once it is on the router's disk.
 
         A `str` payload is sent as it is, and any other as JSON. Publishing the same `id` again within the router's
         `delivery.dedup_window` stores nothing and returns the first receipt. Events with the same `key` are handled one
-        at a time, in order. `delay` or `at` holds the event back until later.
+        at a time, in order. `delay` or `at` holds the event back until later, and `timer` names it meanwhile, so that
+        publishing under that name and key again replaces it. No attempt starts after `expires`, which is a time, or a
+        duration from when the event is due. The events of different `group`s, such as tenants, take turns.
 
         Raises `InvalidEvent` for a bad event, `Refused` if the router says no, and `TimedOut` if no answer comes within
         `timeout`. Each error's `maybe_stored` tells whether the event may have been stored all the same.
         """
         try:
-            row = to_row(type, payload, id, key, headers, delay, at)
+            row = to_row(type, payload, id, key, headers, delay, at, timer, expires, group)
             wait = DEFAULT_TIMEOUT if timeout is DEFAULT_TIMEOUT else _checked_timeout(timeout)
             if _tracing.is_on():
                 with _tracing.publishing([row], self.id) as (row,):
@@ -117,7 +134,7 @@ class Client:
         self,
         events: Iterable[NewEvent | tuple[str, object] | Mapping[str, Any]],
         *,
-        timeout: float | timedelta = DEFAULT_TIMEOUT,
+        timeout: Duration = DEFAULT_TIMEOUT,
     ) -> list[Receipt]:
         """Publish several events, of which the router stores all or none, and return their receipts in order.
 
@@ -126,41 +143,70 @@ class Client:
         try:
             if not (new := new_events(events)):
                 return []
-            rows = [to_row(e.type, e.payload, e.id, e.key, e.headers, e.delay, e.at) for e in new]
+            rows = [
+                to_row(e.type, e.payload, e.id, e.key, e.headers, e.delay, e.at, e.timer, e.expires, e.group)
+                for e in new
+            ]
             wait = _checked_timeout(timeout)
             with _tracing.publishing(rows, self.id) as rows:
                 return await self._lifecycle.started_node().publisher.publish_many(rows, wait)
         except Invalid as error:
             raise InvalidEvent(str(error), error.code) from None
 
+    async def cancel(self, name: str, *, key: str | None = None, timeout: Duration = DEFAULT_TIMEOUT) -> bool:
+        """Withdraw the timer with this name under `key`, or else under every key. Returns whether one was waiting.
+
+        Raises `Refused` unless the token may publish the timer's type, and `TimedOut` if a router does not answer.
+        """
+        try:
+            name, wait = check_name("timer", name), _checked_timeout(timeout)
+            key = None if key is None else check_name("key", key)
+        except Invalid as error:
+            raise InvalidEvent(str(error), error.code) from None
+        publisher = self._lifecycle.started_node().publisher
+        return await publisher.cancel(name, key, wait, lambda: len(self._lifecycle.endpoints()))
+
     def on(
-        self, *types: str, since: Since | str = None, max_attempts: int | None = None, broadcast: bool = False
+        self, *types: str, since: Since | str = None, broadcast: bool = False, **options: Unpack[HandlerOptions]
     ) -> Callable[[Function], Function]:
         """Register the decorated function as a handler of these event types, in which `*` matches any text.
 
         The event is acked when the handler returns, and tried again if it raises, until `max_attempts` are used up. A
         plain `def` runs on a thread. `since` is where a new subscription starts: "now", "earliest" or a time. With
         `broadcast`, every running node gets each event, with no history and no retries.
+
+        Over all nodes, `rate` limits how often the handler starts, and `max_in_flight` and `max_per_group` how many
+        run at once. A higher `priority` goes first. `backoff` is the first and the longest wait after a failure, and
+        `timeout` how long one call may take. With `batch`, the handler gets a list of up to that many events, once
+        there are so many or the first has waited for `batch_wait`.
         """
-        declarations = declarations_of(types, since, max_attempts, broadcast)
+        return self._registering(declarations.of_handler(types, since, broadcast, options), broadcast)
 
-        def register(function: Function) -> Function:
-            self._lifecycle.registry.of_kind(broadcast).add(function, declarations, sys._getframe(1).f_locals)
-            if node := self._lifecycle.live_node():
-                node.loop.call_soon_threadsafe(node.handlers_changed)
-            return function
+    def cron(
+        self, expression: str, *, name: str, tz: str = "UTC", **options: Unpack[ScheduleOptions]
+    ) -> Callable[[Function], Function]:
+        """Have the decorated function run at the times of a cron expression, such as "0 2 * * *", on one node.
 
-        return register
+        The router keeps the schedule under `name`, and publishes each tick as an event with the payload `{"at": TIME}`.
+        `tz` is a zone such as "Europe/Berlin". `max_attempts`, `backoff`, `timeout` and `priority` are as for `on`.
+        """
+        return self._registering(declarations.of_schedule(self.id, name, {"cron": expression, "tz": tz}, options))
+
+    def every(
+        self, interval: Duration, *, name: str, **options: Unpack[ScheduleOptions]
+    ) -> Callable[[Function], Function]:
+        """Have the decorated function run at this interval, on one node. The other arguments are those of `cron`."""
+        return self._registering(declarations.of_schedule(self.id, name, {"every": interval}, options))
 
     def events(
-        self, *types: str, since: Since | str = None, max_attempts: int | None = None, broadcast: bool = False
+        self, *types: str, since: Since | str = None, broadcast: bool = False, **options: Unpack[LoopOptions]
     ) -> Events:
         """Receive events of these types in an `async for` loop, instead of in a handler.
 
         Keep the result, and call its `ack` or `fail` for each event: nothing is acked by itself. The arguments are
-        those of `on`.
+        those of `on`, but for batches, which come from the result's `batches`.
         """
-        return Events(self._lifecycle, declarations_of(types, since, max_attempts, broadcast), broadcast)
+        return Events(self._lifecycle, declarations.of_loop(types, since, broadcast, options), broadcast)
 
     def on_missed(self, function: Function) -> Function:
         """Register a function, of no arguments, to call whenever this node may have missed broadcast events."""
@@ -187,7 +233,7 @@ class Client:
         """Count the states that have each label, for this client id or the one named by `of`."""
         return await states.count_states(self._each_router(), of or self.id)
 
-    async def ready(self, timeout: float | timedelta = DEFAULT_TIMEOUT) -> None:
+    async def ready(self, timeout: Duration = DEFAULT_TIMEOUT) -> None:
         """Wait until a router is reached, and every router that is up has stored the handlers' subscriptions.
 
         Raises `TimedOut` after `timeout`, and `CannotConnect` if the URL, the token or the certificate is wrong.
@@ -216,7 +262,7 @@ class Client:
         if failure:
             raise failure
 
-    async def close(self, grace: float | timedelta | None = None) -> None:
+    async def close(self, grace: Duration | None = None) -> None:
         """Let running handlers finish, send their acks and all waiting publishes, and disconnect.
 
         Handlers that outlast `grace`, which defaults to the client's, are cancelled. Their events go back to the
@@ -231,6 +277,15 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
+    def _registering(self, declared: list[Frame], broadcast: bool = False) -> Callable[[Function], Function]:
+        def register(function: Function) -> Function:
+            self._lifecycle.registry.of_kind(broadcast).add(function, declared, sys._getframe(1).f_locals)
+            if node := self._lifecycle.live_node():
+                node.loop.call_soon_threadsafe(node.handlers_changed)
+            return function
+
+        return register
+
     def _each_router(self) -> list[states.Ask]:
         return [partial(self._read, position=position) for position in range(len(self._lifecycle.endpoints()))]
 
@@ -241,7 +296,7 @@ class Client:
         return await self._lifecycle.on_own_loop(ask())
 
 
-def _checked_timeout(timeout: float | timedelta) -> float:
+def _checked_timeout(timeout: Duration) -> float:
     wait = seconds(timeout)
     if not isinstance(wait, (int, float)) or not 0 < wait <= MAX_TIMEOUT:
         raise Invalid(f"timeout must be more than 0 and at most {MAX_TIMEOUT} seconds")

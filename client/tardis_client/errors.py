@@ -3,6 +3,10 @@
 from datetime import timedelta
 
 from tardis_client.protocol import check_delay
+from tardis_client.protocol.durations import parse_duration
+
+Duration = float | timedelta | str
+"""Seconds, a `timedelta`, or text like "10m"."""
 
 
 class TardisError(Exception):
@@ -46,7 +50,7 @@ class Retry(Exception):
 
     after: float | None = None
 
-    def __init__(self, message: str = "", *, after: float | timedelta | None = None) -> None:
+    def __init__(self, message: str = "", *, after: Duration | None = None) -> None:
         super().__init__(message)
         self.after = None if after is None else float(check_delay(seconds(after)))
 
@@ -59,6 +63,6 @@ class InvalidCommit(InvalidEvent, Reject):
     """What a handler tried to stage can never be committed. Unless it is caught, the event becomes a dead letter."""
 
 
-def seconds(duration: float | timedelta) -> float:
-    """A duration that a user gave as seconds or as a `timedelta`, in seconds."""
-    return duration.total_seconds() if isinstance(duration, timedelta) else duration
+def seconds(duration: Duration) -> float:
+    """A duration in seconds. A value of another type is left for the caller's own check to name."""
+    return parse_duration(duration) if isinstance(duration, str | timedelta) else duration

@@ -3,12 +3,12 @@
 import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from tardis_client._payloads.text import as_text
 from tardis_client._state.staging import EventState, StagedCommit
-from tardis_client.errors import InvalidCommit, InvalidEvent, seconds
+from tardis_client.errors import Duration, InvalidCommit, InvalidEvent, seconds
 from tardis_client.protocol import MAX_BATCH, Frame, Invalid
 from tardis_client.protocol.events import EventRow
 
@@ -25,8 +25,11 @@ class NewEvent:
     id: str | None = None
     key: str | None = None
     headers: Mapping[str, str] | None = None
-    delay: float | timedelta | None = None
+    delay: Duration | None = None
     at: datetime | None = None
+    timer: str | None = None
+    expires: Duration | datetime | None = None
+    group: str | None = None
 
 
 class Receipt(NamedTuple):
@@ -83,6 +86,21 @@ class Event:
         return datetime.fromisoformat(self._fields["published_at"])
 
     @property
+    def group(self) -> str | None:
+        """Whose event it is, if its publisher said so."""
+        return self._fields.get("group")
+
+    @property
+    def timer(self) -> str | None:
+        """The name under which it was delayed, if it had one."""
+        return self._fields.get("timer")
+
+    @property
+    def expires(self) -> datetime | None:
+        """The time that its publisher set, after which no attempt starts."""
+        return datetime.fromisoformat(self._fields["expires"]) if "expires" in self._fields else None
+
+    @property
     def state(self) -> EventState:
         """The state of this event's key. Changes to it count if and only if the handler's ack does."""
         return self._staging().use_state()
@@ -95,8 +113,11 @@ class Event:
         id: str | None = None,
         key: str | None = None,
         headers: Mapping[str, str] | None = None,
-        delay: float | timedelta | None = None,
+        delay: Duration | None = None,
         at: datetime | None = None,
+        timer: str | None = None,
+        expires: Duration | datetime | None = None,
+        group: str | None = None,
         seq_field: str | None = None,
     ) -> None:
         """Publish an event together with this one's ack: it is stored if and only if the ack counts.
@@ -105,14 +126,17 @@ class Event:
         new event's seq, for a later `cancel`.
         """
         try:
-            row = to_row(type, payload, id, key, headers, delay, at)
+            row = to_row(type, payload, id, key, headers, delay, at, timer, expires, group)
         except Invalid as error:
             raise InvalidCommit(str(error), error.code, id) from None
         self._staging().emit(row, seq_field)
 
-    def cancel(self, seq: int) -> None:
-        """With the ack, withdraw a delayed event that this client id published. Any other seq is ignored."""
-        self._staging().cancel(seq)
+    def cancel(self, seq: int | str, *, key: str | None = None) -> None:
+        """With the ack, withdraw a delayed event: the one with this seq, or the timer with this name.
+
+        A timer is withdrawn under `key`, or else under every key. What is no longer waiting is ignored.
+        """
+        self._staging().cancel(seq, key)
 
     def json(self) -> Any:
         """Parse the payload as JSON. Integers of any size stay exact."""
@@ -121,7 +145,8 @@ class Event:
     def as_dict(self) -> dict[str, Any]:
         """Every field, as JSON can hold it."""
         names = ("id", "seq", "type", "payload", "key", "headers", "publisher", "attempt")
-        return {**{name: getattr(self, name) for name in names}, "published_at": self._fields["published_at"]}
+        stored = ("published_at", *filter(self._fields.__contains__, ("group", "timer", "expires")))
+        return {name: getattr(self, name) for name in names} | {name: self._fields[name] for name in stored}
 
     def _staging(self) -> StagedCommit:
         if self._staged is None:
@@ -162,11 +187,14 @@ def _plain(headers: Mapping[str, str]) -> dict[str, str]:
 def to_row(
     event_type: str,
     payload: object,
-    event_id: str | None,
-    key: str | None,
-    headers: Mapping[str, str] | None,
-    delay: float | timedelta | None,
-    at: datetime | None,
+    event_id: str | None = None,
+    key: str | None = None,
+    headers: Mapping[str, str] | None = None,
+    delay: Duration | None = None,
+    at: datetime | None = None,
+    timer: str | None = None,
+    expires: Duration | datetime | None = None,
+    group: str | None = None,
 ) -> EventRow:
     """An event from the arguments of `publish`. Values of a wrong type are left for `check_columns` to name."""
     return (
@@ -177,7 +205,16 @@ def to_row(
         None if headers is None else _plain(headers),
         None if delay is None else float(delay) if isinstance(delay, float) else seconds(delay),
         at.isoformat() if at is not None and isinstance(at, datetime) else at,
+        timer,
+        None if expires is None else _expiry(expires),
+        group,
     )
+
+
+def _expiry(expires: Duration | datetime) -> float | str:
+    if isinstance(expires, datetime):
+        return expires.isoformat()
+    return expires if isinstance(expires, str) else float(expires) if isinstance(expires, float) else seconds(expires)
 
 
 def new_events(events: Iterable[NewEvent | tuple[str, object] | Mapping[str, Any]]) -> list[NewEvent]:

@@ -6,18 +6,19 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent import futures
 from dataclasses import replace
-from datetime import datetime, timedelta
-from typing import Any, Self
+from datetime import datetime
+from typing import Any, Self, Unpack
 
 from tardis_client._connection.endpoint import Urls
-from tardis_client._consume.handlers import Since, declarations_of
+from tardis_client._consume import declarations
+from tardis_client._consume.declarations import HandlerOptions, LoopOptions, ScheduleOptions, Since
 from tardis_client._loops import SyncEvents
 from tardis_client._node.lifecycle import BackgroundLifecycle, Lifecycle, every_lifecycle
 from tardis_client._payloads.text import as_text
 from tardis_client._process import background
 from tardis_client._state.states import Fields, KeyState
 from tardis_client.client import DEFAULT_TIMEOUT, Client, Function
-from tardis_client.errors import InvalidEvent
+from tardis_client.errors import Duration, InvalidEvent
 from tardis_client.events import NewEvent, Receipt, new_events
 from tardis_client.protocol import Invalid
 
@@ -34,7 +35,9 @@ class SyncClient:
 
     `url`, `token` and `ca_file` default to `TARDIS_URL`, `TARDIS_TOKEN` and `TARDIS_CA_FILE`, which are read on
     connecting. `concurrency` is how many events this node handles at once, and `grace` is how long closing waits for
-    running handlers. Every duration is seconds or a `timedelta`.
+    running handlers. Every duration is seconds, a `timedelta` or text like "10m".
+
+    `rate`, such as "5/s", and `max_in_flight` limit the handlers of the whole client id, over all its nodes.
     """
 
     def __init__(
@@ -45,10 +48,19 @@ class SyncClient:
         token: str | None = None,
         ca_file: str | os.PathLike[str] | None = None,
         concurrency: int = 16,
-        grace: float | timedelta = 25.0,
+        grace: Duration = 25.0,
+        rate: str | None = None,
+        max_in_flight: int | None = None,
     ) -> None:
         client = _BackgroundClient(
-            client_id, url=url, token=token, ca_file=ca_file, concurrency=concurrency, grace=grace
+            client_id,
+            url=url,
+            token=token,
+            ca_file=ca_file,
+            concurrency=concurrency,
+            grace=grace,
+            rate=rate,
+            max_in_flight=max_in_flight,
         )
         self._lifecycle = client.lifecycle
         self.async_client: Client = client
@@ -64,29 +76,46 @@ class SyncClient:
         id: str | None = None,
         key: str | None = None,
         headers: Mapping[str, str] | None = None,
-        delay: float | timedelta | None = None,
+        delay: Duration | None = None,
         at: datetime | None = None,
-        timeout: float | timedelta = DEFAULT_TIMEOUT,
+        timer: str | None = None,
+        expires: Duration | datetime | None = None,
+        group: str | None = None,
+        timeout: Duration = DEFAULT_TIMEOUT,
     ) -> Receipt:
         """Publish one event, and return its receipt once it is on the router's disk.
 
         A `str` payload is sent as it is, and any other as JSON. Publishing the same `id` again within the router's
         `delivery.dedup_window` stores nothing and returns the first receipt. Events with the same `key` are handled one
-        at a time, in order. `delay` or `at` holds the event back until later.
+        at a time, in order. `delay` or `at` holds the event back until later, and `timer` names it meanwhile, so that
+        publishing under that name and key again replaces it. No attempt starts after `expires`, which is a time, or a
+        duration from when the event is due. The events of different `group`s, such as tenants, take turns.
 
         Raises `InvalidEvent` for a bad event, `Refused` if the router says no, and `TimedOut` if no answer comes within
         `timeout`. Each error's `maybe_stored` tells whether the event may have been stored all the same.
         """
         text = _text(payload, id)
         return background.wait(
-            self.async_client.publish(type, text, id=id, key=key, headers=headers, delay=delay, at=at, timeout=timeout)
+            self.async_client.publish(
+                type,
+                text,
+                id=id,
+                key=key,
+                headers=headers,
+                delay=delay,
+                at=at,
+                timer=timer,
+                expires=expires,
+                group=group,
+                timeout=timeout,
+            )
         )
 
     def publish_many(
         self,
         events: Iterable[NewEvent | tuple[str, object] | Mapping[str, Any]],
         *,
-        timeout: float | timedelta = DEFAULT_TIMEOUT,
+        timeout: Duration = DEFAULT_TIMEOUT,
     ) -> list[Receipt]:
         """Publish several events, of which the router stores all or none, and return their receipts in order.
 
@@ -96,26 +125,54 @@ class SyncClient:
         listed = [replace(event, payload=_text(event.payload, None)) for event in new_events(events)]
         return background.wait(self.async_client.publish_many(listed, timeout=timeout))
 
+    def cancel(self, name: str, *, key: str | None = None, timeout: Duration = DEFAULT_TIMEOUT) -> bool:
+        """Withdraw the timer with this name under `key`, or else under every key. Returns whether one was waiting.
+
+        Raises `Refused` unless the token may publish the timer's type, and `TimedOut` if a router does not answer.
+        """
+        return background.wait(self.async_client.cancel(name, key=key, timeout=timeout))
+
     def on(
-        self, *types: str, since: Since | str = None, max_attempts: int | None = None, broadcast: bool = False
+        self, *types: str, since: Since | str = None, broadcast: bool = False, **options: Unpack[HandlerOptions]
     ) -> Callable[[Function], Function]:
         """Register the decorated function as a handler of these event types, in which `*` matches any text.
 
         The event is acked when the handler returns, and tried again if it raises, until `max_attempts` are used up. A
         plain `def` runs on a thread. `since` is where a new subscription starts: "now", "earliest" or a time. With
         `broadcast`, every running node gets each event, with no history and no retries.
+
+        Over all nodes, `rate` limits how often the handler starts, and `max_in_flight` and `max_per_group` how many
+        run at once. A higher `priority` goes first. `backoff` is the first and the longest wait after a failure, and
+        `timeout` how long one call may take. With `batch`, the handler gets a list of up to that many events, once
+        there are so many or the first has waited for `batch_wait`.
         """
-        return self.async_client.on(*types, since=since, max_attempts=max_attempts, broadcast=broadcast)
+        return self.async_client.on(*types, since=since, broadcast=broadcast, **options)
+
+    def cron(
+        self, expression: str, *, name: str, tz: str = "UTC", **options: Unpack[ScheduleOptions]
+    ) -> Callable[[Function], Function]:
+        """Have the decorated function run at the times of a cron expression, such as "0 2 * * *", on one node.
+
+        The router keeps the schedule under `name`, and publishes each tick as an event with the payload `{"at": TIME}`.
+        `tz` is a zone such as "Europe/Berlin". `max_attempts`, `backoff`, `timeout` and `priority` are as for `on`.
+        """
+        return self.async_client.cron(expression, name=name, tz=tz, **options)
+
+    def every(
+        self, interval: Duration, *, name: str, **options: Unpack[ScheduleOptions]
+    ) -> Callable[[Function], Function]:
+        """Have the decorated function run at this interval, on one node. The other arguments are those of `cron`."""
+        return self.async_client.every(interval, name=name, **options)
 
     def events(
-        self, *types: str, since: Since | str = None, max_attempts: int | None = None, broadcast: bool = False
+        self, *types: str, since: Since | str = None, broadcast: bool = False, **options: Unpack[LoopOptions]
     ) -> SyncEvents:
         """Receive events of these types in a `for` loop, instead of in a handler.
 
         Keep the result, and call its `ack` or `fail` for each event: nothing is acked by itself. The arguments are
-        those of `on`.
+        those of `on`, but for batches, which come from the result's `batches`.
         """
-        return SyncEvents(self._lifecycle, declarations_of(types, since, max_attempts, broadcast), broadcast)
+        return SyncEvents(self._lifecycle, declarations.of_loop(types, since, broadcast, options), broadcast)
 
     def get_state(self, key: str, *, of: str | None = None, fields: Fields = ()) -> KeyState | None:
         """Read the state of a key, or None if it has none.
@@ -143,7 +200,7 @@ class SyncClient:
         """Count the states that have each label, for this client id or the one named by `of`."""
         return background.wait(self.async_client.count_states(of=of))
 
-    def ready(self, timeout: float | timedelta = DEFAULT_TIMEOUT) -> None:
+    def ready(self, timeout: Duration = DEFAULT_TIMEOUT) -> None:
         """Wait until a router is reached, and every router that is up has stored the handlers' subscriptions.
 
         Raises `TimedOut` after `timeout`, and `CannotConnect` if the URL, the token or the certificate is wrong.
@@ -158,7 +215,7 @@ class SyncClient:
             self.close()
             raise
 
-    def close(self, grace: float | timedelta | None = None) -> None:
+    def close(self, grace: Duration | None = None) -> None:
         """Let running handlers finish, send their acks and all waiting publishes, and disconnect.
 
         Handlers that outlast `grace`, which defaults to the client's, are cancelled. Their events go back to the
@@ -204,7 +261,10 @@ class _BackgroundClient(Client):
     async def publish_many(self, *arguments: Any, **options: Any) -> list[Receipt]:
         return await self._lifecycle.on_own_loop(super().publish_many(*arguments, **options))
 
-    async def ready(self, timeout: float | timedelta = DEFAULT_TIMEOUT) -> None:
+    async def cancel(self, *arguments: Any, **options: Any) -> bool:
+        return await self._lifecycle.on_own_loop(super().cancel(*arguments, **options))
+
+    async def ready(self, timeout: Duration = DEFAULT_TIMEOUT) -> None:
         await self._lifecycle.on_own_loop(super().ready(timeout))
 
     async def run(self) -> None:
@@ -215,7 +275,7 @@ class _BackgroundClient(Client):
                 await self.close()
             raise
 
-    async def close(self, grace: float | timedelta | None = None) -> None:
+    async def close(self, grace: Duration | None = None) -> None:
         await self._lifecycle.on_own_loop(super().close(grace))
 
     async def __aenter__(self) -> Self:

@@ -8,6 +8,7 @@ import click
 
 from tardis.core.clock import stamp
 from tardis_client.protocol import DEFAULT_URL, parse_time
+from tardis_client.protocol.durations import parse_duration
 
 
 class Duration(click.ParamType[float]):
@@ -18,8 +19,6 @@ class Duration(click.ParamType[float]):
     def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> float:
         if isinstance(value, float):
             return value
-        from tardis.config import parse_duration  # Here, as it brings pydantic, which is slow to import.
-
         try:
             return parse_duration(value)
         except ValueError as error:

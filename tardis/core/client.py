@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 from tardis import records
 from tardis.core.clock import ClockReading, unstamp
@@ -10,19 +10,18 @@ from tardis.core.delayed import DelayedEvents
 from tardis.core.event_table import EventTable
 from tardis.core.events import Reference, references_in
 from tardis.core.history import CatchUp, PastEvent, Span
+from tardis.core.options import Options
 from tardis.core.queue.backlog import Backlog
 from tardis.core.queue.leases import Lease
+from tardis.core.queue.rules import Rules
+from tardis.core.schedules import Schedule
 from tardis.pointers import Pointer
-from tardis.records import Json
+from tardis.records import EventOptions, Json
+from tardis_client.protocol import Shard
+from tardis_client.protocol.schedules import Timing
 
 SHOWN_TYPES = 100
 """How many of the types that an id publishes, or receives, are counted one by one."""
-
-
-class Options(NamedTuple):
-    """How a subscription's events are to be delivered. The node that started last, or the latest pull, sets them."""
-
-    max_attempts: int | None = None
 
 
 class Subscription(NamedTuple):
@@ -34,11 +33,12 @@ class Subscription(NamedTuple):
     options: Options
 
     def as_record(self) -> records.Subscription:
-        return {"since": self.since, "max_attempts": self.options.max_attempts, "made_at": self.made_at}
+        fields = {"since": self.since, "max_attempts": None, "made_at": self.made_at}
+        return cast(records.Subscription, fields | self.options.as_record())
 
     @classmethod
     def from_record(cls, record: records.Subscription) -> Self:
-        return cls(record["since"], record["made_at"], Options(record["max_attempts"]))
+        return cls(record["since"], record["made_at"], Options().changed(record))
 
 
 @dataclass
@@ -49,6 +49,7 @@ class Counts:
     delivered: int = 0
     acked: int = 0
     failed: int = 0
+    expired: int = 0
     types: dict[str, int] = field(default_factory=dict)
     """How many it has published of each type."""
     received: dict[str, int] = field(default_factory=dict)
@@ -61,11 +62,18 @@ class Counts:
 class ClientId:
     """A service as the router knows it: its subscriptions, its backlog, and the history that it has been given."""
 
-    def __init__(self, name: str, events: EventTable, delayed: DelayedEvents) -> None:
+    def __init__(self, name: str, events: EventTable, delayed: DelayedEvents, shard: Shard | None) -> None:
         self.name = name
         self.made_at = 0
         """The journal position at which it was made. An older record that names it means an id since removed."""
         self.subscriptions: dict[str, Subscription] = {}
+        self.options = Options()
+        """The limits of the whole id."""
+        self.timings: dict[str, Timing] = {}
+        """Those of its subscriptions that are schedules, by the type of their ticks."""
+        self.schedules: dict[str, Schedule] = {}
+        self.acked_ticks: dict[str, tuple[int, str]] = {}
+        """For each schedule, the seq of the last tick that was acked, and when."""
         self.paused: frozenset[str] = frozenset()
         self.counts = Counts()
         self.catch_ups: list[CatchUp] = []
@@ -73,6 +81,7 @@ class ClientId:
         self.caught_up: list[Span] = []
         """What catch-ups and replays have given, which no event's own record says."""
         self.backlog = Backlog(name, events, delayed)
+        self._shard = shard
 
     @property
     def is_catching_up_now(self) -> bool:
@@ -86,7 +95,19 @@ class ClientId:
 
     def subscribe(self, subscriptions: Mapping[str, Subscription]) -> None:
         self.subscriptions |= subscriptions
-        self.backlog.set_patterns(self.subscriptions, self.paused)
+        self._apply_options()
+
+    def set_limits(self, options: Options) -> None:
+        self.options = options
+        self._apply_options()
+
+    def take_share(self, shard: Shard | None) -> None:
+        """Enforce this shard's share of the limits."""
+        self._shard = shard
+        self._apply_options()
+
+    def set_schedule(self, record: records.Schedule) -> None:
+        self.schedules[record["type"]] = Schedule.from_record(record)
 
     def unsubscribe(self, patterns: Collection[str]) -> None:
         for pattern in patterns:
@@ -94,12 +115,12 @@ class ClientId:
         for catch_up in self.catch_ups:
             self.caught_up += catch_up.drop_patterns(patterns)
         self._hold_new_events()
-        self.backlog.set_patterns(self.subscriptions, self.paused)
+        self._apply_options()
 
     def pause(self, patterns: Iterable[str]) -> None:
         """Make these the paused patterns, in place of those that were."""
         self.paused = frozenset(patterns)
-        self.backlog.set_patterns(self.subscriptions, self.paused)
+        self._apply_options()
 
     def clear(self) -> None:
         self.backlog.clear()
@@ -110,13 +131,19 @@ class ClientId:
             self.backlog.lease(seqs, lease)
             self.counts.delivered += len(seqs)
 
-    def release(self, seqs: list[int]) -> None:
-        self.counts.delivered -= self.backlog.release(seqs)
+    def release(self, seqs: list[int], split: int | None) -> None:
+        self.counts.delivered -= self.backlog.release(seqs, split)
 
-    def ack(self, seqs: list[int], *, late: bool) -> None:
+    def expire(self, seqs: list[int]) -> None:
+        self.counts.expired += self.backlog.expire(seqs)
+
+    def ack(self, seqs: list[int], time: str, *, late: bool) -> None:
         """Finish events. An ack is `late` if its lease had ended; a newer lease on the event then runs its course."""
         if not late:
             self.backlog.end_leases(seqs)
+        for event_type, schedule in self.schedules.items():
+            if schedule.last and self.backlog.is_pending(seq := schedule.last["seq"]) and seq in seqs:
+                self.acked_ticks[event_type] = seq, time
         self.counts.acked += self.backlog.finish(seqs)
 
     def fail(self, record: records.Fail, pointer: Pointer, now: ClockReading) -> None:
@@ -134,9 +161,16 @@ class ClientId:
             self.backlog.fail(seq, attempts.with_note(record["grant"], pointer), now, dead=record["dead"])
             self.counts.failed += 1
 
-    def receive(self, seqs: list[int], types: list[str], keys: list[str | None], by_type: Mapping[str, int]) -> None:
+    def receive(
+        self,
+        seqs: list[int],
+        types: list[str],
+        keys: list[str | None],
+        options: Mapping[int, EventOptions],
+        by_type: Mapping[str, int],
+    ) -> None:
         """Take new events, of which there are so many of each type."""
-        self.backlog.add(seqs, types, keys)
+        self.backlog.add(seqs, types, keys, options)
         _count_types(self.counts.received, by_type)
 
     def receive_due(self, events: Iterable[Reference], time: str, last_seq: int) -> None:
@@ -160,7 +194,9 @@ class ClientId:
         self.receive_late(references_in(step), step["time"])
         running = next((each for each in self.catch_ups if each.end == step["end"]), None)
         if running and running.cursor >= step["from"]:
-            running.advance(step["cursor"], step["added"], stalled="stalled" in step)
+            expired = step.get("expired", 0)
+            self.counts.expired += 0 if running.replay else expired - running.expired
+            running.advance(step["cursor"], step["added"], expired, stalled="stalled" in step)
             if running.cursor >= running.end:
                 self.catch_ups.remove(running)
                 self.caught_up += running.spans
@@ -169,11 +205,6 @@ class ClientId:
     def forget_history(self, before: int) -> None:
         """Forget what catch-ups gave from before this position, at which the journal now begins."""
         self.caught_up = [span for span in self.caught_up if span.end > before]
-
-    def max_attempts(self, event_type: str) -> int | None:
-        """The limit on attempts for an event of this type. Where several subscriptions match, the highest decides."""
-        limits = [self.subscriptions[p].options.max_attempts for p in self.backlog.subscriptions_for(event_type)]
-        return None if None in limits else max(filter(None, limits), default=None)
 
     def subscription_records(self) -> Json:
         return {pattern: each.as_record() for pattern, each in self.subscriptions.items()}
@@ -186,6 +217,10 @@ class ClientId:
             "made_at": self.made_at,
             "subscriptions": self.subscription_records(),
             "counts": vars(self.counts) | {"types": self.counts.types.copy(), "received": self.counts.received.copy()},
+            "options": self.options.as_record(),
+            "rates": self.backlog.offers.limits.as_record(),
+            "schedules": [each.as_record(self.name, event_type) for event_type, each in self.schedules.items()],
+            "acked_ticks": dict(self.acked_ticks),
             "paused": sorted(self.paused),
             "catch_ups": [catch_up.as_record() for catch_up in self.catch_ups],
             "caught_up": [span.as_record() for span in self.caught_up],
@@ -194,9 +229,22 @@ class ClientId:
     def restore(self, record: Json) -> None:
         """Take in what `as_record` gave, but for the subscriptions and catch-ups, which the ledger must know of."""
         self.made_at = record["made_at"]
+        self.options = Options().changed(record.get("options", {}))
         self.pause(record["paused"])
+        self.backlog.offers.limits.restore(record.get("rates", {}))
+        for schedule in record.get("schedules", ()):
+            self.set_schedule(schedule)
+        self.acked_ticks = {each: (seq, time) for each, (seq, time) in record.get("acked_ticks", {}).items()}
         self.counts = Counts(**record["counts"])
         self.caught_up = [Span(**span) for span in record["caught_up"]]
+
+    def _apply_options(self) -> None:
+        options = {pattern: each.options for pattern, each in self.subscriptions.items()}
+        self.backlog.set_rules(options, self.paused, Rules(options, self.options, self._shard))
+        self.timings = {pattern: each.schedule for pattern, each in options.items() if each.schedule}
+        for table in (self.schedules, self.acked_ticks):
+            for ended in table.keys() - self.timings.keys():
+                del table[ended]
 
     def _hold_new_events(self) -> None:
         spans = [span for catch_up in self.catch_ups if not catch_up.replay for span in catch_up.spans]

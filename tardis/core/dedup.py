@@ -62,6 +62,10 @@ class Instance:
     def note(self, counters: Iterable[int], originals: Iterable[tuple[int, int, list[str]]]) -> None:
         self.receipts.update(zip(counters, originals, strict=True))
 
+    def note_cancel(self, counter: int, seqs: list[int]) -> None:
+        """Remember a `cancel` as if it were the last event that it withdrew, or one with the seq 0."""
+        self.receipts[counter] = max(seqs, default=0), ANY_CONTENT, []
+
     def original(self, counter: int) -> Original | None:
         return Original(*self.receipts[counter]) if counter in self.receipts else None
 

@@ -8,11 +8,13 @@ from itertools import compress
 
 from tardis.core.columns import columns_of, slices
 from tardis.core.event_table import EventTable
+from tardis.core.events import Reference
 from tardis.core.routes import Routes
 from tardis.core.timers import Timers
-from tardis.records import Json
+from tardis.pointers import Pointer
+from tardis.records import EventOptions, Json
 
-CHECKPOINT_OPS = ("delayed_types", "delayed_keys", "delayed_times", "delayed_excluded")
+CHECKPOINT_OPS = ("delayed_types", "delayed_keys", "delayed_times", "delayed_options", "delayed_excluded")
 
 
 class DelayedEvents:
@@ -20,6 +22,8 @@ class DelayedEvents:
 
     An event is meant for the client ids that subscribe to its type at the moment of asking, so a subscription
     need not be told about it. An id is excluded once an operator has sent it the event early, or discarded it there.
+
+    A timer is a delayed event that has a name. Name and key together identify it.
     """
 
     def __init__(self, events: EventTable, routes: Routes) -> None:
@@ -28,6 +32,9 @@ class DelayedEvents:
         self._types: dict[int, str] = {}
         self._keys: dict[int, str] = {}
         self._timers: Timers[int] = Timers()  # on the wall clock
+        self._options: dict[int, EventOptions] = {}
+        self._named: dict[str, dict[str | None, int]] = {}  # name -> key -> seq
+        self._count_named = 0
         self._excluded: dict[str, dict[int, None]] = {}  # client id -> seqs
         self._by_type: Counter[str] = Counter()
         self._by_client: Counter[str] = Counter()
@@ -49,7 +56,21 @@ class DelayedEvents:
         return self._keys.get(seq)
 
     def keys_in_use(self) -> list[str]:
-        return list(self._keys.values())
+        """What ties each to its shard, for those that are tied: the key, or else the timer's name."""
+        return [*self._keys.values(), *(name for name, by_key in self._named.items() if None in by_key)]
+
+    def reference(self, seq: int, pointer: Pointer) -> Reference:
+        return Reference(seq, pointer, self._types[seq], self._keys.get(seq), self._options.get(seq))
+
+    def timer_of(self, seq: int) -> str | None:
+        return self._options[seq].get("timer") if seq in self._options else None
+
+    def timers_named(self, name: str) -> Mapping[str | None, int]:
+        """The seq of the timer under each key."""
+        return self._named.get(name, {})
+
+    def count_timers(self) -> int:
+        return self._count_named
 
     def due_at(self, seq: int) -> float | None:
         return self._timers.due.get(seq)
@@ -83,11 +104,13 @@ class DelayedEvents:
         """How many have a type that nobody subscribes to."""
         return sum(count for event_type, count in self._by_type.items() if not self._routes.subscribers(event_type))
 
-    def add(self, seq: int, event_type: str, key: str | None, due: float) -> None:
+    def add(self, seq: int, event_type: str, key: str | None, due: float, options: EventOptions | None) -> None:
         """Delay an event. The caller counts this table as its holder in the `EventTable`."""
         self._types[seq] = event_type
         if key is not None:
             self._keys[seq] = key
+        if options:
+            self._add_options(seq, options)
         self._timers.start(seq, due)
         self._by_type[event_type] += 1
         self._count(self._routes.subscribers(event_type), 1)
@@ -102,6 +125,7 @@ class DelayedEvents:
             self._by_type[event_type] -= 1
             if not self._by_type[event_type]:
                 del self._by_type[event_type]
+            self._remove_options(seq)
             self._keys.pop(seq, None)
             self._timers.cancel(seq)
             removed.append(seq)
@@ -133,7 +157,7 @@ class DelayedEvents:
 
     def dump(self) -> Iterator[Json]:
         """The records of a checkpoint. The tables are copied at once, so another thread may go through them."""
-        tables: list[Mapping[int, object]] = [self._types, self._keys, self._timers.due]
+        tables: list[Mapping[int, object]] = [self._types, self._keys, self._timers.due, self._options]
         copies = [({"op": op}, columns_of(table)) for op, table in zip(CHECKPOINT_OPS, tables, strict=False)]
         copies += [({"op": "delayed_excluded", "client": n}, columns_of(seqs)) for n, seqs in self._excluded.items()]
         return (head | {"seqs": seqs, "values": values} for head, copy in copies for seqs, values in slices(copy))
@@ -150,9 +174,27 @@ class DelayedEvents:
             case "delayed_times":
                 for seq, due in rows:
                     self._timers.start(seq, due)
+            case "delayed_options":
+                for seq, options in rows:
+                    self._add_options(seq, options)
             case "delayed_excluded":
                 self._excluded.setdefault(record["client"], {}).update(rows)
         self._counted_at = -1
+
+    def _add_options(self, seq: int, options: EventOptions) -> None:
+        self._options[seq] = options
+        if name := options.get("timer"):
+            by_key, key = self._named.setdefault(name, {}), self._keys.get(seq)
+            by_key[key] = max(seq, by_key.get(key, 0))  # The earlier one is about to be cancelled.
+            self._count_named += 1
+
+    def _remove_options(self, seq: int) -> None:
+        if (options := self._options.pop(seq, None)) and (name := options.get("timer")):
+            self._count_named -= 1
+            if self.timers_named(name).get(key := self._keys.get(seq)) == seq:
+                del self._named[name][key]
+                if not self._named[name]:
+                    del self._named[name]
 
     def _subscribes(self, name: str, event_type: str) -> bool:
         subscribers = self._routes.subscribers(event_type)

@@ -11,16 +11,22 @@ from tardis.core.client import ClientId
 from tardis.core.clock import ClockReading
 from tardis.core.dispatcher import Dispatcher
 from tardis.core.ledger import Ledger
-from tardis.core.nodes import CreditRequest, CreditRequests, Node, Receiver
-from tardis.core.settlement import Nack, Settlement, Settler, current
+from tardis.core.nodes import CreditRequest, CreditRequests, Declared, Node, Receiver
+from tardis.core.quota import DiskQuota
+from tardis.core.scheduler import Scheduler
+from tardis.core.settlement import Nack, Settlement, Settler, Split, current
 from tardis.errors import Refusal
 from tardis.records import Outcome
+from tardis_client.protocol.durations import show_duration
 
 AT_ONCE = 2000
 """Back-offs that end for one id in one tick, so that a mass of them stalls nothing."""
 FAILURES_AT_ONCE = 500
 """Leases that run out or are lost in one tick, over all ids."""
+EXPIRE_AT_ONCE = 2000
+"""Events in one step, over all ids."""
 IDS_AT_ONCE = 1000
+CLOCK_JUMP = 0.25
 MAX_NODES = 10_000
 
 
@@ -42,19 +48,23 @@ class Delivery:
     Every lease in the ledger belongs to a node here, and ends when that node is dropped.
     """
 
-    def __init__(self, ledger: Ledger, random: Random) -> None:
+    def __init__(self, ledger: Ledger, random: Random, quota: DiskQuota) -> None:
         self.settler = Settler(ledger, random)
+        self.scheduler = Scheduler(ledger, quota)
         self._ledger = ledger
         self._policy = ledger.policy
         self._dispatcher = Dispatcher(ledger, random)
         self._groups: dict[str, NodeGroup] = {}
         self._alarms: list[tuple[float, str]] = []
         self._failures_left = 0
+        self._wall_ahead_by = 0.0
 
     def start(self, now: ClockReading) -> None:
         """Begin serving after recovery. The nodes that held leases get their grace from now."""
+        self._wall_ahead_by = now.wall - now.steady
         for client in self._ledger.clients.values():
             self.settler.renew(client, list(client.backlog.leases), now)
+            client.backlog.start_timeouts([seq for seq, lease in client.backlog.leases.items() if lease.pulled], now)
             for name, held in client.backlog.leased_to.items():
                 node = self._add_node(client, name, client.backlog.leases[next(iter(held))].pulled, now)
                 node.from_before_restart = True
@@ -99,15 +109,15 @@ class Delivery:
         return self._add_request(CreditRequest(node, receiver)), settlement
 
     def pull(
-        self, client: ClientId, name: str, patterns: frozenset[str], most: int, receiver: Receiver, now: ClockReading
+        self, client: ClientId, name: str, declared: Declared, most: int, receiver: Receiver, now: ClockReading
     ) -> CreditRequest:
         node = self._node(client, name, True, now)
-        node.patterns |= patterns
-        return self._add_request(CreditRequest(node, receiver, patterns, most))
+        node.patterns |= declared.patterns
+        return self._add_request(CreditRequest(node, receiver, declared, most))
 
-    def declare(self, request: CreditRequest, patterns: frozenset[str]) -> None:
-        self._group(request.node.client).requests.declare(request, patterns)
-        request.node.patterns = patterns
+    def declare(self, request: CreditRequest, declared: Declared, slots: int) -> None:
+        self._group(request.node.client).requests.declare(request, declared, slots)
+        request.node.patterns = declared.patterns
         self._offer_to(request.node)
 
     def set_credit(self, request: CreditRequest, credit: int) -> None:
@@ -143,11 +153,14 @@ class Delivery:
         nack: Sequence[Nack] = (),
         release: Sequence[str] = (),
         extend: Sequence[str] = (),
+        split: Sequence[Split] = (),
     ) -> Settlement:
         settlement = Settlement()
         self.settler.ack(client, ack, settlement, now)
         for failure in nack:
             self.settler.nack(client, failure, settlement, now)
+        for batch in split:
+            self.settler.split(client, batch, settlement, now)
         self.settler.release(client, current(client.backlog, release, settlement), now)
         self.settler.renew(client, current(client.backlog, extend, settlement), now)
         for name in settlement.nodes:
@@ -155,18 +168,34 @@ class Delivery:
         return settlement
 
     def dispatch(self, now: ClockReading) -> None:
-        """Lease ready events to nodes, for the ids that have changed. Those that must wait their turn stay dirty."""
+        """Expire events, publish ticks and lease what is ready, for the ids that have changed.
+
+        Those that must wait their turn stay dirty.
+        """
         self._dispatcher.begin()
+        self.scheduler.begin()
+        expiries_left = EXPIRE_AT_ONCE
         for client in self._ledger.take_dirty(IDS_AT_ONCE):
             group = self._group(client)
+            if client.backlog.next_expiry() <= now.wall:
+                expiries_left -= self.settler.expire(client, expiries_left, now)
+            next_tick = self.scheduler.advance(client, now) if client.timings else math.inf
             for name in client.backlog.take_freed_nodes():
                 if name in group.nodes:
                     group.requests.line_up(*group.nodes[name].requests)
             if group.requests and "*" not in client.paused and self._dispatcher.dispatch(client, group.requests, now):
                 self._ledger.mark_dirty(client)
-            self._set_alarm(client, group, now)
+            self._set_alarm(client, group, next_tick, now)
+
+    def next_alarm(self) -> float:
+        """The steady time before which `tick` has nothing to do."""
+        return self._alarms[0][0] if self._alarms else math.inf
 
     def tick(self, now: ClockReading) -> None:
+        if abs(now.wall - now.steady - self._wall_ahead_by) > CLOCK_JUMP:  # Alarms for wall times are off by as much.
+            self._wall_ahead_by = now.wall - now.steady
+            for client in self._ledger.clients.values():
+                self._ledger.mark_dirty(client)
         self._failures_left = FAILURES_AT_ONCE
         while self._alarms and self._alarms[0][0] <= now.steady and self._failures_left:
             when, name = heapq.heappop(self._alarms)
@@ -176,6 +205,7 @@ class Delivery:
                 client = self._ledger.clients[name]
                 self._drop_lost_nodes(client, group, now)
                 self._expire_leases(client, group, now)
+                self._time_out(client, now)
                 client.backlog.end_back_offs(now, AT_ONCE)
                 self._ledger.mark_dirty(client)
 
@@ -219,9 +249,27 @@ class Delivery:
             reason = f"no answer within {self._policy.ack_timeout:g} s (delivery.ack_timeout)"
             self.settler.fail(client, seq, "expired", reason, now)
 
-    def _set_alarm(self, client: ClientId, group: NodeGroup, now: ClockReading) -> None:
+    def _time_out(self, client: ClientId, now: ClockReading) -> None:
+        """End the leases of pulled events that are past their subscription's `timeout`. A batch is halved."""
         backlog = client.backlog
-        when = min(group.next_loss, backlog.next_retry())
+        for seq in backlog.take_timed_out(now, self._failures_left):
+            if (lease := backlog.leases.get(seq)) is None:
+                continue  # It went with its batch.
+            self._failures_left -= 1
+            reason = f"no answer within {show_duration(backlog.rule_of(seq).timeout or 0)} (timeout)"
+            held = backlog.leased_to[lease.node] if lease.batch else ()
+            if len(batch := [each for each in held if backlog.leases[each].grant == lease.grant]) > 1:
+                tokens = [f"{lease.grant}-{each}" for each in batch]
+                self.settler.split(client, Split(tokens, reason), Settlement(), now)
+            else:
+                self.settler.fail(client, seq, "expired", reason, now)
+
+    def _set_alarm(self, client: ClientId, group: NodeGroup, next_tick: float, now: ClockReading) -> None:
+        backlog = client.backlog
+        wall = min(next_tick, backlog.next_expiry(), backlog.offers.next_time(now.wall))
+        if wall <= now.wall:  # There was more than one step may do.
+            self._ledger.mark_dirty(client)
+        when = min(group.next_loss, backlog.next_retry(), backlog.next_timeout(), now.steady + (wall - now.wall))
         if backlog.leases:
             when = min(when, next(iter(backlog.leases.values())).deadline)
         if when < group.alarm:

@@ -5,14 +5,17 @@ from collections.abc import Iterable
 from itertools import chain, compress, pairwise, repeat
 from typing import Any
 
-from tardis.core.clock import ClockReading, stamp
+from tardis.core import delays
+from tardis.core.clock import ClockReading, stamp, unstamp
 from tardis.core.dedup import Content, content_digests
 from tardis.core.events import NewEvents, count_each, pick
 from tardis.core.ledger import Ledger
 from tardis.core.remembered_ids import Original, id_digests
 from tardis.core.submission import Submission, as_refusal, fan_out
 from tardis.errors import Refusal
+from tardis.records import EventOptions
 from tardis_client.protocol import parse_time
+from tardis_client.protocol.events import expiry_of
 from tardis_client.protocol.series import Columns
 
 Receipt = dict[str, Any]
@@ -49,6 +52,8 @@ class Draft:
                 self._judge(index)
             except Refusal as refusal:
                 self.refusals[index] = as_refusal(refusal)
+        if any(submission.events.timers):
+            self._check_timers(ledger)
 
     def new(self) -> list[int] | None:
         """The indexes of the events to store. None stands for all of them."""
@@ -71,12 +76,19 @@ class Draft:
     def events(self, ledger: Ledger, id_prefix: str, now: ClockReading) -> NewEvents:
         """The new events, numbered as if they were stored now."""
         new, instance = self.new(), self._instance
-        types, payloads, ids, keys, headers, delays, ats, counters = (
-            self._submission.events if new is None else Columns(*(pick(each, new) for each in self._submission.events))
-        )
+        events = self._submission.events
+        events = events if new is None else Columns(*(pick(each, new) for each in events))
+        types, payloads, ids, keys, headers, waits, ats, timers, expiries, groups, counters = events
         seqs = list(range(ledger.last_seq + 1, ledger.last_seq + 1 + len(types)))
         counts = count_each(types)
         prefix, numbers = (instance, counters) if instance else (id_prefix, seqs)
+        dues: list[str | None] = [None] * len(seqs)
+        if any(waits) or any(ats):
+            dues = list(map(_due, waits, ats, repeat(now.wall)))
+        options = {}
+        if any(timers) or any(expiries) or any(groups):
+            each = map(_options, groups, timers, expiries, dues, repeat(now.wall))
+            options = {seq: own for seq, own in zip(seqs, each, strict=True) if own}
         return NewEvents(
             seqs=seqs,
             ids=[each or f"{prefix}-{number}" for each, number in zip(ids, numbers, strict=True)],
@@ -85,7 +97,7 @@ class Draft:
             publishers=pick(self._publishers, new),
             headers=headers,
             payloads=payloads,
-            dues=list(map(_due, delays, ats, repeat(now.wall))) if any(delays) or any(ats) else [None] * len(seqs),
+            dues=dues,
             counters=counters,
             contents=content_digests(types, keys, payloads) if instance or any(ids) else [0] * len(seqs),
             chosen=pick(self._digests, new),
@@ -93,6 +105,7 @@ class Draft:
             recipients=dict(zip(counts, map(ledger.routes.subscribers, counts), strict=True)),
             instance=instance if any(counters) else None,
             published_at=stamp(now.wall),
+            options=options,
         )
 
     def receipts(self, stored: NewEvents) -> list[Receipt]:
@@ -161,6 +174,16 @@ class Draft:
         elif event_id:
             self._firsts[event_id] = index
 
+    def _check_timers(self, ledger: Ledger) -> None:
+        """Refuse the new events that would replace a timer whose type the publisher may not publish."""
+        events, new = self._submission.events, self.new()
+        for index in range(len(self._submission)) if new is None else new:
+            try:
+                if name := events.timers[index]:
+                    delays.require_right_to_replace(ledger, name, events.keys[index], self._submission.permit)
+            except Refusal as refusal:
+                self.refusals[index] = as_refusal(refusal)
+
     def _content(self, index: int) -> Content:
         events = self._submission.events
         return Content(events.types[index], events.keys[index], events.payloads[index])
@@ -174,6 +197,17 @@ def _require_same(event_id: str, is_same: bool) -> None:
 def _due(delay: float | None, at: str | None, wall: float) -> str | None:
     due = wall + (delay or 0) if at is None else parse_time("at", at)
     return stamp(due) if due > wall else None
+
+
+def _options(group: str | None, timer: str | None, expires: object, due: str | None, wall: float) -> EventOptions:
+    options: EventOptions = {}
+    if group:
+        options["group"] = group
+    if timer:
+        options["timer"] = timer
+    if expires:
+        options["expires"] = stamp(expiry_of(expires, unstamp(due) if due else wall))
+    return options
 
 
 def _receipt(stored: NewEvents, first: int, count: int) -> Receipt:

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self, TypeVar
 from tardis.core.dedup import DIGEST_MASK, content_digests
 from tardis.core.remembered_ids import id_digests
 from tardis.pointers import Pointer, pointer_to, position_of, size_of
-from tardis.records import PUBLIC_FIELDS, Event, Json, References
+from tardis.records import PUBLIC_FIELDS, Event, EventOptions, Json, References, options_of
 
 Item = TypeVar("Item")
 
@@ -41,11 +41,13 @@ class NewEvents(NamedTuple):
     instance: str | None
     """Whose the counters are. Events that have one are all of one publisher."""
     published_at: str
+    options: Mapping[int, EventOptions]
+    """By seq, for those that have any."""
 
     def records(self) -> Iterator[Event]:
         """The record of each event. One is valid only until the next is asked for, since they share dictionaries."""
         forms: dict[tuple[bool, bool, bool], Json] = {}
-        recipients = self.recipients
+        recipients, options = self.recipients, self.options
         for seq, event_id, event_type, key, publisher, headers, payload, due, counter, content, chosen in zip(
             *self[:11], strict=True
         ):
@@ -65,7 +67,7 @@ class NewEvents(NamedTuple):
                 record["n"] = counter
             if due:
                 record["due"] = due
-            yield record  # type: ignore[misc]
+            yield _with_options(record, options[seq]) if seq in options else record  # type: ignore[misc]
 
     def _blank_record(self, is_chosen: bool, has_counter: bool, is_delayed: bool) -> Json:
         """A record with its fields in their order, and the values that all these events share."""
@@ -89,7 +91,15 @@ class NewEvents(NamedTuple):
         recipients = {record["type"]: record["to"] for record in records}
         instance = next(filter(None, map(instance_of, records)), None) if any(counters) else None
         columns: tuple[object, ...] = seqs, ids, types, keys, publishers, [], payloads, dues, counters, contents, chosen
-        return cls._make([*columns, count_each(types), recipients, instance, ""])
+        options = {seq: own for seq, own in zip(seqs, map(options_of, records), strict=True) if own}
+        return cls._make([*columns, count_each(types), recipients, instance, "", options])
+
+
+def _with_options(record: Json, options: EventOptions) -> Json:
+    """A copy of the record with these fields before its last two."""
+    copy = record.copy()
+    last_two = {"headers": copy.pop("headers"), "payload": copy.pop("payload")}
+    return {**copy, **options, **last_two}
 
 
 def instance_of(record: Event) -> str | None:
@@ -126,19 +136,24 @@ class Reference(NamedTuple):
     pointer: Pointer
     type: str
     key: str | None
+    options: EventOptions | None = None
 
 
 def as_fields(references: Sequence[Reference]) -> References:
-    return {
+    fields: References = {
         "seqs": [each.seq for each in references],
         "positions": [position_of(each.pointer) for each in references],
         "sizes": [size_of(each.pointer) for each in references],
         "types": [each.type for each in references],
         "keys": [each.key for each in references],
     }
+    if any(options := [each.options for each in references]):
+        fields["options"] = options
+    return fields
 
 
 def references_in(record: References) -> list[Reference]:
     pointers = map(pointer_to, record["positions"], record["sizes"])
     keys = [key and sys.intern(key) for key in record["keys"]]
-    return list(map(Reference, record["seqs"], pointers, map(sys.intern, record["types"]), keys))
+    options = record.get("options") or repeat(None)
+    return list(map(Reference, record["seqs"], pointers, map(sys.intern, record["types"]), keys, options))

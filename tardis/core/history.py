@@ -86,10 +86,11 @@ class CatchUp:
     added: int = 0
     stalled: bool = False
     """It cannot go on until the disk has room, or can be read."""
+    expired: int = 0
 
-    def advance(self, cursor: int, added: int, *, stalled: bool = False) -> None:
-        """Note how far it has read, and how many events it has given in all."""
-        self.cursor, self.added, self.stalled = cursor, added, stalled
+    def advance(self, cursor: int, added: int, expired: int, *, stalled: bool = False) -> None:
+        """Note how far it has read, and how many events in all it has given, and passed over as expired."""
+        self.cursor, self.added, self.expired, self.stalled = cursor, added, expired, stalled
 
     def drop_patterns(self, patterns: Collection[str]) -> list[Span]:
         """Read no further for these subscriptions. Returns what has been read for them."""

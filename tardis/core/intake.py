@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tardis import records
+from tardis.core import delays
 from tardis.core.clock import ClockReading, stamp
 from tardis.core.dedup import instance_key
 from tardis.core.draft import Draft, Receipt
@@ -57,8 +58,29 @@ class Intake:
                     raise
                 draft.refuse_new(as_refusal(refusal))
             else:
+                replaced = delays.replaced_by(self._ledger, events)
                 self._ledger.record_events(events)
+                if replaced:
+                    self._ledger.record({**delays.cancel_record(replaced, now), "replaced": True}, now)
         return draft.receipts(events)
+
+    def earlier_cancel(self, publisher: str, instance: str, counter: int) -> bool | None:
+        """If the library's `cancel` with this counter is a resend, whether it withdrew anything the first time."""
+        known = self._ledger.dedup.instance(publisher, instance)
+        if known is None or counter > known.newest():
+            self._limit_receipts(publisher, instance)
+            return None
+        if (original := known.find(counter)) is None:
+            raise Refusal("stale_resend", "the cancel was not stored when it was first sent, and later calls have been")
+        return original.seq > 0
+
+    def cancel(self, seqs: list[int], now: ClockReading, numbered: tuple[str, str, int] | None = None) -> None:
+        """Withdraw delayed events. The library's request is `numbered` by its client id, instance and counter."""
+        record = delays.cancel_record(seqs, now)
+        if numbered:
+            record["instance"], record["n"] = instance_key(*numbered[:2]), numbered[2]
+        if seqs or numbered:
+            self._ledger.record(record, now)
 
     def confirm(
         self, publisher: str, instance: str, through: int, unsure: Sequence[int], now: ClockReading, *, last: bool
@@ -96,15 +118,18 @@ class Intake:
                 f"the limit is {MAX_FAN_OUT:,}, so publish it in smaller batches",
             )
 
+    def _limit_receipts(self, publisher: str, instance: str) -> None:
+        known = self._ledger.dedup.instance(publisher, instance)
+        if known is None and self._ledger.dedup.count_instances() >= MAX_INSTANCES:
+            raise Refusal("limit_reached", f"{MAX_INSTANCES:,} publishers left without a goodbye lately")
+        if known and len(known.receipts) >= MAX_RECEIPTS:
+            raise Refusal("limit_reached", f"{MAX_RECEIPTS:,} receipts are unconfirmed; confirm them")
+
     def _admit(self, events: NewEvents, size: int, now: ClockReading) -> None:
         """Raise unless there is room for the events, whose payloads and headers have this size."""
-        dedup, count = self._ledger.dedup, len(events.seqs)
+        count = len(events.seqs)
         if events.instance is not None:
-            known = dedup.instance(events.publishers[0], events.instance)
-            if known is None and dedup.count_instances() >= MAX_INSTANCES:
-                raise Refusal("limit_reached", f"{MAX_INSTANCES:,} publishers left without a goodbye lately")
-            if known and len(known.receipts) >= MAX_RECEIPTS:
-                raise Refusal("limit_reached", f"{MAX_RECEIPTS:,} receipts are unconfirmed; confirm them")
+            self._limit_receipts(events.publishers[0], events.instance)
         audiences = [(events.recipients[each], number) for each, number in events.counts.items()]
         self._quota.take(count, size + sum(names_size(names) * number for names, number in audiences))
         for publisher in dict.fromkeys(events.publishers):

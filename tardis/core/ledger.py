@@ -15,6 +15,7 @@ from tardis.core.delayed import DelayedEvents
 from tardis.core.event_table import EventTable
 from tardis.core.events import NewEvents, Reference, count_each, pick, references_in, shares
 from tardis.core.history import CatchUp, Format1Delays, Span
+from tardis.core.options import Options
 from tardis.core.queue.leases import Lease
 from tardis.core.routes import Routes
 from tardis.core.state.answers import Answers
@@ -96,7 +97,9 @@ class Ledger:
             case "answered":
                 self.answers.forget(record["client"], record["leases"])
             case "release":
-                self._changing(record).release(record["seqs"])
+                self._changing(record).release(record["seqs"], record.get("split"))
+            case "expired":
+                self._changing(record).expire(record["seqs"])
             case "fail":
                 self._changing(record).fail(record, pointer, now)
             case "fail_copy":
@@ -113,6 +116,10 @@ class Ledger:
                 self.client(record["client"]).made_at = position_of(pointer)
             case "subscribe":
                 self._subscribe(record, position_of(pointer))
+            case "limits":
+                self._changing(record).set_limits(Options().changed(record["options"]))
+            case "schedule":
+                self.client(record["client"]).set_schedule(record)
             case "unsubscribe":
                 self._unsubscribe(record)
             case "pause":
@@ -136,7 +143,7 @@ class Ledger:
             case "repair":
                 self.repairs.append({"time": record["time"], "message": record["message"], "lost": record["lost"]})
             case "shard":
-                self.shard = Shard(*record["shard"]) if record["shard"] else None
+                self._take_number(record)
             case "delay":
                 self._take_over_delayed(record)
             case "upgrade":
@@ -149,7 +156,7 @@ class Ledger:
         """The client id, which is made if damage has taken its own record. Requests use `admit_client`."""
         client = self.clients.get(name)
         if client is None:
-            client = self.clients[name] = ClientId(name, self.events, self.delayed)
+            client = self.clients[name] = ClientId(name, self.events, self.delayed, self.shard)
             self.note_roster_changes(name)
         return client
 
@@ -235,7 +242,9 @@ class Ledger:
             at_once = [index for index, due in enumerate(events.dues) if due is None]
             for index, due in enumerate(events.dues):
                 if due is not None:
-                    self.delayed.add(seqs[index], types[index], keys[index], unstamp(due))
+                    self.delayed.add(
+                        seqs[index], types[index], keys[index], unstamp(due), events.options.get(seqs[index])
+                    )
                     holders[index] = 1
         self._hand_out(events, pick(seqs, at_once), pick(types, at_once), pick(keys, at_once))
         self.events.add(seqs, pointers, holders)
@@ -251,7 +260,9 @@ class Ledger:
         for name, indexes in shares(types, events.recipients) if seqs else ():
             own_types = pick(types, indexes)
             counts = events.counts if len(own_types) == len(events.seqs) else count_each(own_types)
-            self._dirty_client(name).receive(pick(seqs, indexes), own_types, pick(keys, indexes), counts)
+            self._dirty_client(name).receive(
+                pick(seqs, indexes), own_types, pick(keys, indexes), events.options, counts
+            )
 
     def _remember(self, events: NewEvents, recipients: list[list[str]]) -> None:
         """Note what a resend of each event will be known by."""
@@ -267,7 +278,7 @@ class Ledger:
     def _move_event(self, record: records.Copy, pointer: Pointer) -> None:
         """Note an event's newer record. It tells more than that only if damage has taken the earlier ones."""
         key = record["key"] and sys.intern(record["key"])
-        event = Reference(record["seq"], pointer, sys.intern(record["type"]), key)
+        event = Reference(record["seq"], pointer, sys.intern(record["type"]), key, records.options_of(record))
         self.last_seq = max(self.last_seq, event.seq)
         if "due" in record:
             self._delay(event, record["due"])
@@ -277,7 +288,7 @@ class Ledger:
 
     def _delay(self, event: Reference, due: str) -> None:
         if event.seq not in self.delayed:
-            self.delayed.add(event.seq, event.type, event.key, unstamp(due))
+            self.delayed.add(event.seq, event.type, event.key, unstamp(due), event.options)
             self.events.refer(event.seq, event.pointer)
 
     def _take_over_delayed(self, record: records.Delay) -> None:
@@ -299,14 +310,16 @@ class Ledger:
             for name in self.delayed.excluded_from(seq):  # It may have been sent there early.
                 self._dirty_client(name).backlog.finish([seq])
         self.delayed.remove(record["seqs"])
+        if "instance" in record:
+            self.dedup.use(record["instance"]).note_cancel(record["n"], record["seqs"])
 
     def _lease(self, record: records.Lease, now: ClockReading) -> None:
-        flags, deadline = ("pulled" in record, "alone" in record), now.steady + self.policy.ack_timeout
-        lease = Lease(record["grant"], record["node"], record["time"], *flags, deadline)
+        flags = "pulled" in record, "alone" in record, "batch" in record
+        lease = Lease(record["grant"], record["node"], record["time"], *flags, now.steady + self.policy.ack_timeout)
         self.client(record["client"]).lease(record["seqs"], lease)
 
     def _ack(self, record: records.Ack) -> None:
-        self._changing(record).ack(record["seqs"], late="late" in record)
+        self._changing(record).ack(record["seqs"], record["time"], late="late" in record)
         if "lease" in record:
             self.answers.note(record)
             self.states.note_change(record.get("change", 0))
@@ -360,6 +373,11 @@ class Ledger:
         self.format = record.get("format", 1)
         self.dedup.advance(record["uptime"])
         self.states.note_change(record.get("changes", 0))
+
+    def _take_number(self, record: records.ShardNumber) -> None:
+        self.shard = Shard(*record["shard"]) if record["shard"] else None
+        for client in self.clients.values():
+            client.take_share(self.shard)
 
     def _note_gap(self, record: records.Gap) -> None:
         merged: list[Range] = []

@@ -3,16 +3,17 @@
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from tardis.core.client import ClientId
 from tardis.core.clock import ClockReading
+from tardis_client.protocol import MAX_CREDIT
 
 
 class Receiver(Protocol):
     """The way to a node: an open WebSocket, or one waiting pull."""
 
-    def send(self, grant: str, attempts: dict[int, int]) -> None:
+    def send(self, grant: str, attempts: dict[int, int], *, is_batch: bool) -> None:
         """Take leased events, each seq with its attempt. They go out once the journal has the lease."""
 
     def drop(self, reason: str) -> None:
@@ -36,15 +37,28 @@ class Node:
     """It let a lease run out and has not been heard from since."""
 
 
+class Declared(NamedTuple):
+    """Which events a node takes."""
+
+    patterns: frozenset[str] = frozenset()
+    batches: frozenset[tuple[str, int]] = frozenset()
+    """The patterns that it takes in batches, each with the largest size."""
+
+
 @dataclass(eq=False)
 class CreditRequest:
     """A node's standing request for events."""
 
     node: Node
     receiver: Receiver
-    patterns: frozenset[str] = frozenset()
+    declared: Declared = field(default_factory=Declared)
     credit: int = 0
-    """For a library node, the most leases that it holds at once. For a pull, the most that it takes."""
+    """For a library node, the most leases that it holds at once. For a pull, the most that it takes.
+
+    A batch counts as one.
+    """
+    slots: int = MAX_CREDIT
+    """How many handlers a library node runs at once. Its credit is more where it works ahead."""
 
     def fill(self) -> None:
         """Note that a pull has been given its one batch."""
@@ -60,7 +74,7 @@ class CreditRequests:
     def __init__(self) -> None:
         self._all: dict[CreditRequest, None] = {}
         self._line: OrderedDict[CreditRequest, None] = OrderedDict()
-        self._declarations: Counter[frozenset[str]] = Counter()
+        self._declarations: Counter[Declared] = Counter()
 
     def __iter__(self) -> Iterator[CreditRequest]:
         return iter(self._all)
@@ -73,23 +87,23 @@ class CreditRequests:
         return len(self._line)
 
     def count_declarations(self) -> int:
-        """How many different sets of patterns the requests have."""
+        """How many different declarations the requests have."""
         return len(self._declarations)
 
     def add(self, request: CreditRequest) -> None:
         self._all[request] = self._line[request] = None
-        self._declarations[request.patterns] += 1
+        self._declarations[request.declared] += 1
 
     def remove(self, request: CreditRequest) -> None:
         del self._all[request]
         self._line.pop(request, None)
-        self._uncount(request.patterns)
+        self._uncount(request.declared)
 
-    def declare(self, request: CreditRequest, patterns: frozenset[str]) -> None:
+    def declare(self, request: CreditRequest, declared: Declared, slots: int) -> None:
         if request in self._all:
-            self._uncount(request.patterns)
-            self._declarations[patterns] += 1
-        request.patterns = patterns
+            self._uncount(request.declared)
+            self._declarations[declared] += 1
+        request.declared, request.slots = declared, slots
 
     def line_up(self, *requests: CreditRequest) -> None:
         """Put requests that may have room at the back of the line, unless they are in it."""
@@ -106,7 +120,7 @@ class CreditRequests:
             self._line[request] = None
             self._line.move_to_end(request, last=False)
 
-    def _uncount(self, patterns: frozenset[str]) -> None:
-        self._declarations[patterns] -= 1
-        if not self._declarations[patterns]:
-            del self._declarations[patterns]
+    def _uncount(self, declared: Declared) -> None:
+        self._declarations[declared] -= 1
+        if not self._declarations[declared]:
+            del self._declarations[declared]

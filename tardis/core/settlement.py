@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from random import Random
 from typing import NamedTuple
+from zlib import crc32
 
 from tardis import records
 from tardis.core.client import ClientId
@@ -14,6 +15,8 @@ from tardis.core.columns import cut
 from tardis.core.ledger import Ledger
 from tardis.core.queue.attempts import LOSSES_TO_SUSPECT
 from tardis.core.queue.backlog import Backlog
+from tardis.core.queue.leases import Lease
+from tardis.core.queue.rules import Rule
 from tardis.records import Outcome
 from tardis_client.protocol import shorten_error
 
@@ -32,6 +35,13 @@ class Nack(NamedTuple):
     reject: bool = False
 
 
+class Split(NamedTuple):
+    """A node's report that a batch failed, and that it does not know which event is to blame."""
+
+    leases: Sequence[str]
+    error: str | None = None
+
+
 class Reports(NamedTuple):
     """What one request says about leases."""
 
@@ -39,14 +49,17 @@ class Reports(NamedTuple):
     nack: Sequence[Nack] = ()
     release: Sequence[str] = ()
     extend: Sequence[str] = ()
+    split: Sequence[Split] = ()
 
     def parts(self) -> list["Reports"]:
         """The same, in requests that are quick to handle."""
-        if len(self.nack) <= NACKS_AT_ONCE and len(self.ack) + len(self.release) + len(self.extend) <= LEASES_AT_ONCE:
+        leases = len(self.ack) + len(self.release) + len(self.extend)
+        if len(self.nack) <= NACKS_AT_ONCE and leases <= LEASES_AT_ONCE and not self.split:
             return [self]
         return [
             *(Reports(ack=part) for part in cut(self.ack, LEASES_AT_ONCE)),
             *(Reports(nack=part) for part in cut(self.nack, NACKS_AT_ONCE)),
+            *(Reports(split=[split]) for split in self.split),
             *(Reports(release=part) for part in cut(self.release, LEASES_AT_ONCE)),
             *(Reports(extend=part) for part in cut(self.extend, LEASES_AT_ONCE)),
         ]
@@ -108,6 +121,21 @@ class Settler:
         for seq in current(client.backlog, [nack.lease], settlement):
             self.fail(client, seq, "rejected" if nack.reject else "failed", nack.error, now, nack.delay)
 
+    def split(self, client: ClientId, split: Split, settlement: Settlement, now: ClockReading) -> None:
+        """Have a batch come again in halves, with no attempt counted. An event that is alone has failed."""
+        seqs, error = current(client.backlog, dict.fromkeys(split.leases), settlement), split.error
+        if len(split.leases) == 1 and seqs:
+            self.fail(client, seqs[0], "failed", error, now)
+        elif seqs:
+            record: records.Release = {"op": "release", "client": client.name, "seqs": seqs, "time": stamp(now.wall)}
+            self._ledger.record({**record, "split": (len(seqs) + 1) // 2, "error": error and shorten_error(error)}, now)
+
+    def expire(self, client: ClientId, most: int, now: ClockReading) -> int:
+        """Drop up to so many events that have expired. Returns how many there were."""
+        if seqs := client.backlog.take_expired(now, most):
+            self._ledger.record({"op": "expired", "client": client.name, "seqs": seqs, "time": stamp(now.wall)}, now)
+        return len(seqs)
+
     def renew(self, client: ClientId, seqs: Iterable[int], now: ClockReading) -> None:
         for seq in seqs:
             client.backlog.renew(seq, now.steady + self._ledger.policy.ack_timeout)
@@ -143,10 +171,10 @@ class Settler:
         counts = lease.alone if outcome == "lost" else outcome in ("failed", "rejected", "expired")
         failures = before.failures + counts
         losses = 0 if outcome in ("failed", "rejected") else before.losses + (outcome == "lost")
-        event_type = client.backlog.type_of(seq)
-        limit = client.max_attempts(event_type) if event_type and client.backlog.is_pending(seq) else None
+        rule = client.backlog.rule_of(seq)
+        limit = rule.max_attempts
         if delay is None:
-            delay = self._back_off(failures) if counts else 0.0
+            delay = self._back_off(failures, rule, lease) if counts else 0.0
         record: records.Fail = {
             "op": "fail",
             "client": client.name,
@@ -166,9 +194,10 @@ class Settler:
         }
         self._ledger.record(record, now)
 
-    def _back_off(self, failures: int) -> float:
-        policy = self._ledger.policy
-        wait = policy.retry_first * 2.0 ** min(failures - 1, 64)
-        # Jitter goes downward at the cap, so that events which failed together still spread out there.
-        jitter = 1 + JITTER * self._random.random()
-        return wait * jitter if wait * (1 + JITTER) <= policy.retry_max else min(wait, policy.retry_max / jitter)
+    def _back_off(self, failures: int, rule: Rule, lease: Lease) -> float:
+        first, longest = rule.backoff or (self._ledger.policy.retry_first, self._ledger.policy.retry_max)
+        wait = first * 2.0 ** min(failures - 1, 64)
+        # The events of a batch share their jitter, so that they come back together.
+        jitter = 1 + JITTER * (crc32(lease.grant.encode()) / 2**32 if lease.batch else self._random.random())
+        # It goes downward at the cap, so that events which failed together still spread out there.
+        return wait * jitter if wait * (1 + JITTER) <= longest else min(wait, longest / jitter)

@@ -92,6 +92,8 @@ def restore(ledger: Ledger, records: Iterable[Json], now: ClockReading) -> None:
                 ledger.delayed.restore(record)
             case _:
                 client.backlog.restore(record, now)
+    for client in ledger.clients.values():
+        client.backlog.offers.limits.count_again()
 
 
 def _restore_client(ledger: Ledger, record: Json) -> ClientId:

@@ -81,10 +81,11 @@ class Submission:
             self._check_counters(counters, start)
 
     def _check(self, fields: Sequence[Sequence[Any]], max_payload: int, shard: Shard | None) -> list[int]:
-        sizes, (types, _, ids, keys, *_) = check_columns(fields, max_payload), fields
+        sizes, (types, _, ids, keys, _, _, _, timers, *_) = check_columns(fields, max_payload), fields
         if shard:
-            for key, event_id in zip(keys, ids, strict=True):
-                _require_own(shard, key, event_id, self.instance)
+            for key, timer, event_id in zip(keys, timers, ids, strict=True):
+                if pin := pin_of(key or timer, event_id, self.instance):
+                    require_own(shard, "key" if key else "timer" if timer else "id", pin)
         for event_type in dict.fromkeys(types):
             self.permit(event_type)
         return sizes
@@ -144,13 +145,12 @@ def as_refusal(error: Invalid | Refusal) -> Refusal:
     return Refusal(error.code, str(error), **error.details if isinstance(error, Refusal) else {})
 
 
-def _require_own(shard: Shard, key: str | None, event_id: str | None, instance: str | None) -> None:
-    """Refuse another shard's event. Stored here, it would escape the order of its key, or the memory of its id."""
-    pin = pin_of(key, event_id, instance)
-    if pin is not None and (right := Shard(shard_of(pin, shard.shards), shard.shards)) != shard:
+def require_own(shard: Shard, what: str, pin: str) -> None:
+    """Refuse what is another shard's. Here it would escape its key's order, its timer, or the memory of its id."""
+    if (right := Shard(shard_of(pin, shard.shards), shard.shards)) != shard:
         raise Refusal(
             "wrong_shard",
-            f"the {'key' if key else 'id'} {pin!r} belongs to {show_shard(right)}, and this router is "
+            f"the {what} {pin!r} belongs to {show_shard(right)}, and this router is "
             f"shard {shard.shard}; send it there, or give the client the URLs of all shards",
             **right._asdict(),
         )

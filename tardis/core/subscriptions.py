@@ -4,17 +4,21 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import chain
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from tardis.core.actions import act_on
-from tardis.core.client import ClientId, Options, Subscription
+from tardis.core.client import ClientId, Subscription
 from tardis.core.clock import ClockReading, stamp
 from tardis.core.ledger import Ledger
+from tardis.core.options import Options
 from tardis.errors import Refusal
 from tardis.records import Json
+from tardis_client.protocol.schedules import name_in, owner_of, tick_type
 
 MAX_SHARING_PREFIX = 256
 """Patterns with the same text before their first star, which is how many a new type is tried on."""
+MAX_SCHEDULES = 256
+"""Of one client id."""
 EARLIEST = stamp(0)
 
 Since = Literal["now", "earliest"] | datetime | None
@@ -25,25 +29,38 @@ class Declaration(NamedTuple):
 
     pattern: str
     since: Since = None
-    options: Options = Options()
+    options: Mapping[str, Any] = {}
+    """The options that it names. None clears one, and the others stay as they are."""
 
 
 def subscribe(
-    ledger: Ledger, client: ClientId, declarations: Sequence[Declaration], now: ClockReading, *, newest: bool
+    ledger: Ledger,
+    client: ClientId,
+    declarations: Sequence[Declaration],
+    now: ClockReading,
+    *,
+    newest: bool,
+    limits: Mapping[str, Any] | None = None,
 ) -> None:
-    """Add the patterns that are new. Only the `newest` node changes the options of the others."""
+    """Add the patterns that are new. Only the `newest` node changes the options of the others, or the id's `limits`."""
     changes = {}
-    for declaration in declarations:
-        known = client.subscriptions.get(declaration.pattern)
-        if known is None:
-            changes[declaration.pattern] = Subscription(
-                _start_time(ledger, declaration.since, now), stamp(now.wall), declaration.options
-            )
-        elif newest and known.options != declaration.options:
-            changes[declaration.pattern] = known._replace(options=declaration.options)
+    for pattern, since, named in declarations:
+        if (known := client.subscriptions.get(pattern)) is None:
+            changes[pattern] = Subscription(_start_time(ledger, since, now), stamp(now.wall), Options().changed(named))
+        elif newest and named and (options := known.options.changed(named)) != known.options:
+            changes[pattern] = known._replace(options=options)
+        if named.get("batch_wait") is not None and not (named.get("batch") or (known and known.options.batch)):
+            raise Refusal("invalid", f"batch_wait needs batch, which the subscription {pattern!r} does not have")
+    sets_limits = limits and declarations and (newest or not client.subscriptions)
+    whole_id = client.options.changed(limits or {}) if sets_limits else client.options
+    if whole_id != client.options:
+        _check_share(ledger, whole_id)
     if changes:
         _check_limits(ledger, client, changes)
+        _check_options(ledger, client, changes)
         _record(ledger, client.name, changes, now)
+    if whole_id != client.options:
+        ledger.record({"op": "limits", "client": client.name, "options": whole_id.as_record()}, now)
 
 
 def starts(client: ClientId) -> dict[str, str]:
@@ -111,6 +128,26 @@ def _start_time(ledger: Ledger, since: Since, now: ClockReading) -> str | None:
             return EARLIEST
         case _:
             return stamp(min(max(0, since.timestamp()), now.wall))
+
+
+def _check_options(ledger: Ledger, client: ClientId, changes: Mapping[str, Subscription]) -> None:
+    for each in changes.values():
+        _check_share(ledger, each.options)
+    scheduled = [pattern for pattern, each in changes.items() if each.options.schedule]
+    for pattern in scheduled:
+        if owner_of(pattern) != client.name or tick_type(client.name, name_in(pattern)) != pattern:
+            raise Refusal("invalid", f"a schedule of {client.name!r} needs the type 'schedule.{client.name}.NAME'")
+    if len(client.timings.keys() | scheduled) > MAX_SCHEDULES:
+        raise Refusal("limit_reached", f"a client id can have {MAX_SCHEDULES} schedules at most")
+
+
+def _check_share(ledger: Ledger, options: Options) -> None:
+    if ledger.shard and options.max_in_flight and options.max_in_flight < ledger.shard.shards:
+        raise Refusal(
+            "invalid",
+            f"max_in_flight is {options.max_in_flight}, and each of the {ledger.shard.shards} shards needs a share of "
+            "at least 1; raise it, or to handle events one at a time, give them one key",
+        )
 
 
 def _check_limits(ledger: Ledger, client: ClientId, patterns: Collection[str]) -> None:

@@ -6,8 +6,8 @@ import math
 from typing import NamedTuple
 
 from tardis.core import catch_ups
+from tardis.core.catch_ups import Owed
 from tardis.core.client import ClientId
-from tardis.core.events import Reference
 from tardis.core.history import CatchUp, PastEvent
 from tardis.core.ledger import Ledger
 from tardis.core.quota import DiskQuota
@@ -94,11 +94,11 @@ class CatchUps:
         found |= await self._reader.lines([e.reference.pointer for e in events if e.reference.pointer not in found])
         return Slice(events, found, end)
 
-    def owed(self, client: ClientId, running: CatchUp, read: Slice) -> list[Reference]:
+    def owed(self, client: ClientId, running: CatchUp, read: Slice) -> Owed:
         """It leaves out the records that are gone, also those that clean-up has given up since they were read."""
         retained = [event for event in read.events if not self._ledger.is_gone(pointer_to(event.position, 0))]
-        owed = catch_ups.owed(client, running, retained)
-        return [each for each in owed if each.pointer in read.lines and not self._ledger.is_gone(each.pointer)]
+        owed, expired = catch_ups.owed(client, running, retained, self._clock.now())
+        return Owed([e for e in owed if e.pointer in read.lines and not self._ledger.is_gone(e.pointer)], expired)
 
     async def run(self) -> None:
         while True:
@@ -131,17 +131,17 @@ class CatchUps:
             self._say_done(client, running)
         return True
 
-    def _give(self, client: ClientId, owed: list[Reference], read: Slice) -> bool:
+    def _give(self, client: ClientId, owed: Owed, read: Slice) -> bool:
         """Returns False if there is no room. A finished event's file may be gone, and a pending one needs it back."""
-        if owed:
+        if owed.events:
             events = self._ledger.events
-            unfiled = {e.seq: read.lines[e.pointer] for e in owed if not events.has_file(e.seq, e.pointer)}
+            unfiled = {e.seq: read.lines[e.pointer] for e in owed.events if not events.has_file(e.seq, e.pointer)}
             try:
-                self._quota.take_files(len(unfiled), sum(map(len, unfiled.values())), REFERENCE_SIZE * len(owed))
+                self._quota.take_files(len(unfiled), sum(map(len, unfiled.values())), REFERENCE_SIZE * len(owed.events))
             except Refusal:
                 return False
             self._writer.file_again(unfiled)
-            self._referred.append((self._writer.position, position_of(min(each.pointer for each in owed))))
+            self._referred.append((self._writer.position, position_of(min(each.pointer for each in owed.events))))
         catch_ups.advance(self._ledger, client, owed, read.end, self._clock.now())
         return True
 
@@ -150,5 +150,7 @@ class CatchUps:
         what = f"{'replay' if done.replay else 'catch-up'} of {patterns}"
         level = logging.INFO if done.added else logging.DEBUG
         log.log(level, "%s for %r added %d earlier events", what, client.name, done.added)
+        if done.expired:
+            log.info("%s for %r passed over %d events that had expired", what, client.name, done.expired)
         if any(span.since < self._ledger.horizon for span in done.spans):
             log.warning("%s for %r: history reaches back only to %s", what, client.name, self._ledger.horizon)

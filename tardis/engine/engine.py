@@ -19,6 +19,8 @@ from tardis.records import Json
 from tardis.store.interface import Recovered, Store
 
 TICK = 0.05
+SHORTEST_TICK = 0.01
+"""A tick comes sooner for an alarm, which spaces the starts under a rate evenly."""
 TIDY_WITHIN = 0.3
 
 
@@ -143,7 +145,8 @@ class Engine:
     async def _keep_time(self) -> None:
         parts = self._parts
         while True:
-            await asyncio.sleep(TICK)
+            until_alarm = parts.delivery.next_alarm() - parts.clock.now().steady
+            await asyncio.sleep(min(TICK, max(SHORTEST_TICK, until_alarm)))
             now = parts.clock.now()
             if not parts.health.stopping:
                 parts.commits.expire(now)

@@ -7,6 +7,7 @@ from tardis.core.client import ClientId
 from tardis.core.clock import ClockReading
 from tardis.core.delayed import DelayedEvents
 from tardis.core.nodes import Node
+from tardis.core.scheduler import is_own
 from tardis.engine.broadcast import Listener
 from tardis.engine.journal_writer import Until
 from tardis.engine.parts import Parts
@@ -108,6 +109,10 @@ class Inspector:
     def undeclared(self, client: ClientId) -> list[str]:
         """The id's subscriptions that no live node declares."""
         return self._parts.delivery.undeclared(client)
+
+    def ticks_here(self, event_type: str) -> bool:
+        """Whether this router, and no other shard, publishes the ticks of this type."""
+        return is_own(self._parts.ledger, event_type)
 
     def count_states(self, client: ClientId) -> int:
         return self._parts.ledger.states.count(client.name)

@@ -14,7 +14,7 @@ from tardis.engine.catch_up import CatchUps
 from tardis.engine.inspector import Inspector
 from tardis.engine.journal_writer import Until
 from tardis.errors import Refusal
-from tardis.records import Action
+from tardis.records import Action, Tick
 
 Result = TypeVar("Result")
 
@@ -36,6 +36,10 @@ class Replay:
         return self._running.added
 
     @property
+    def expired(self) -> int:
+        return self._running.expired
+
+    @property
     def progress(self) -> float:
         return max(0, self._running.cursor - self._first) / max(1, self._running.end - self._first)
 
@@ -47,7 +51,7 @@ class Replay:
         if self._dry_run:
             read = await self._catch_ups.next_slice(self._running)
             owed = self._catch_ups.owed(self._client, self._running, read)
-            self._running.advance(read.end, self.count + len(owed))
+            self._running.advance(read.end, self.count + len(owed.events), self.expired + owed.expired)
         else:
             await asyncio.sleep(REPLAY_POLL)
 
@@ -117,6 +121,13 @@ class Operator(Inspector):
         now = self._parts.health.request_time()
         self._parts.ledger.record(delays.cancel_record(seqs, now), now)
         return self._stored(None)
+
+    # Schedules
+
+    def run_schedule(self, client: ClientId, event_type: str) -> Awaitable[tuple[Tick, bool]]:
+        """Have a schedule tick now. If its last tick is unfinished, that is hurried, and given with False."""
+        self.require_present(client)
+        return self._stored(self._parts.delivery.scheduler.run_now(client, event_type, self.now()))
 
     # History
 

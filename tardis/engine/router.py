@@ -1,16 +1,17 @@
 """What publishers and nodes can ask of the router, over HTTP and over the WebSocket alike."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from tardis.core import subscriptions
+from tardis.core import delays, subscriptions
 from tardis.core.actions import act_on
 from tardis.core.client import ClientId
+from tardis.core.columns import cut
 from tardis.core.draft import Receipt, seqs_in
-from tardis.core.nodes import CreditRequest
-from tardis.core.settlement import Nack, Settlement
+from tardis.core.nodes import CreditRequest, Declared
+from tardis.core.settlement import Nack, Settlement, Split
 from tardis.core.submission import Permit, Submission
 from tardis.core.subscriptions import Declaration
 from tardis.engine.broadcast import Listener
@@ -21,7 +22,7 @@ from tardis.engine.sender import LeasedBatch, SendQueue
 from tardis.engine.single_events import MOST_RECIPIENTS, SingleEvents
 from tardis.errors import Refusal
 from tardis.records import Json
-from tardis_client.protocol import check_name
+from tardis_client.protocol import MAX_CREDIT, check_name
 
 Result = TypeVar("Result")
 
@@ -31,6 +32,7 @@ BULK_FROM = 1200 * 1024
 """A little more than the largest payload."""
 UNSUBSCRIBE_AT_ONCE = 5000
 """A backlog of more events is gone through in slices before a subscription ends."""
+CANCEL_AT_ONCE = 2000
 
 
 @dataclass
@@ -187,6 +189,34 @@ class Router:
         """Wait until a long step can be taken without adding to the wait that the last one caused."""
         await self._turns.wait()
 
+    async def cancel_timer(
+        self, name: str, key: str | None, permit: Permit, numbered: tuple[NodeSession, int] | None = None
+    ) -> asyncio.Future[bool]:
+        """Withdraw a timer under one key, or under all. The future says whether any was waiting.
+
+        A node's request is `numbered` with its publishes, so that a resend gets the first answer.
+        """
+        self._health.require_serving()
+        number = numbered and (numbered[0].client.name, numbered[0].instance, numbered[1])
+        if number and (answer := self._intake.earlier_cancel(*number)) is not None:
+            return self._writer.after(Until.SYNCED, answer)
+        seqs, cancelled = delays.timers_to_cancel(self._ledger, name, key, permit), False
+        *earlier, last = cut(seqs, CANCEL_AT_ONCE)
+        for some in earlier:
+            cancelled |= self._cancel(some, None)
+            await self.wait_for_turn()
+        if earlier and number and (answer := self._intake.earlier_cancel(*number)) is not None:
+            return self._writer.after(Until.SYNCED, answer)  # Its resend has overtaken it.
+        return self._writer.after(Until.SYNCED, self._cancel(last, number) or cancelled)
+
+    def _cancel(self, seqs: Sequence[int], number: tuple[str, str, int] | None) -> bool:
+        waiting = list(filter(self._ledger.delayed.__contains__, seqs))
+        self._intake.cancel(waiting, self._health.request_time(), number)
+        return bool(waiting)
+
+    def wall_time(self) -> float:
+        return self._clock.now().wall
+
     def confirm(self, session: NodeSession, through: int, unsure: Sequence[int], *, last: bool) -> None:
         """Note which receipts the node has, so that those publishes need no longer be remembered."""
         self._intake.confirm(
@@ -221,11 +251,18 @@ class Router:
             self._writer.wake()
 
     def declare(
-        self, session: NodeSession, declarations: Sequence[Declaration], broadcasts: Collection[str], *, newest: bool
+        self,
+        session: NodeSession,
+        declarations: Sequence[Declaration],
+        broadcasts: Collection[str],
+        *,
+        newest: bool,
+        limits: Mapping[str, Any] | None = None,
+        slots: int = MAX_CREDIT,
     ) -> asyncio.Future[list[str]]:
         """Subscribe to what the node handles. Gives the id's subscriptions that no live node declares."""
-        self._subscribe(session.client, declarations, newest=newest)
-        self._delivery.declare(session.credit_request, frozenset(declaration.pattern for declaration in declarations))
+        self._subscribe(session.client, declarations, limits, newest=newest)
+        self._delivery.declare(session.credit_request, _declared(declarations), slots)
         self._broadcast.listen(session.listener, broadcasts)
         return self._writer.after(Until.SYNCED_AT_LAST, self._delivery.undeclared(session.client))
 
@@ -273,17 +310,21 @@ class Router:
     # Delivering
 
     async def pull(
-        self, client_id: str, node: str, declarations: Sequence[Declaration], most: int, wait: float
+        self,
+        client_id: str,
+        node: str,
+        declarations: Sequence[Declaration],
+        most: int,
+        wait: float,
+        limits: Mapping[str, Any] | None = None,
     ) -> list[bytes]:
         """Subscribe, and lease up to `most` events to a node that has no session. Gives them as JSON objects."""
         now = self._health.request_time()
         self._health.require_healthy()
         client = self._ledger.admit_client(client_id, now)
-        self._subscribe(client, declarations, newest=True)
+        self._subscribe(client, declarations, limits, newest=True)
         send_queue = SendQueue(client, self._sender.post)
-        credit_request = self._delivery.pull(
-            client, node, frozenset(declaration.pattern for declaration in declarations), most, send_queue, now
-        )
+        credit_request = self._delivery.pull(client, node, _declared(declarations), most, send_queue, now)
         self._send_queues[send_queue] = None
         try:
             await self._wait_for_grant(client, send_queue, wait)
@@ -293,7 +334,7 @@ class Router:
             batch = send_queue.granted[0] if send_queue.granted else None
             if batch is None or not self._sender.is_filed(batch):
                 return []
-            events = [event async for frame in self._sender.open(batch) for event in frame]
+            events = [event async for frame in self._sender.open(batch, with_terms=False) for event in frame]
             send_queue.granted.clear()
             return events
         finally:
@@ -304,14 +345,21 @@ class Router:
 
     def load(self, batch: LeasedBatch) -> AsyncIterator[list[bytes]]:
         """The events of a batch from a session's send queue, as JSON objects, about a frame's worth at a time."""
-        return self._sender.open(batch)
+        return self._sender.open(batch, with_terms=True)
 
     def settle(
-        self, client_id: str, *, ack: Sequence[str] = (), nack: Sequence[Nack] = (), extend: Sequence[str] = ()
+        self,
+        client_id: str,
+        *,
+        ack: Sequence[str] = (),
+        nack: Sequence[Nack] = (),
+        extend: Sequence[str] = (),
+        split: Sequence[Split] = (),
     ) -> asyncio.Future[Settlement]:
         """End or extend the leases of a node that pulls, which waits for the answer."""
         now = self._health.request_time()
-        answer = self._delivery.settle(self._ledger.known_client(client_id), now, ack=ack, nack=nack, extend=extend)
+        client = self._ledger.known_client(client_id)
+        answer = self._delivery.settle(client, now, ack=ack, nack=nack, extend=extend, split=split)
         return self._writer.after(Until.SYNCED, answer)
 
     def report(
@@ -322,11 +370,12 @@ class Router:
         nack: Sequence[Nack] = (),
         release: Sequence[str] = (),
         extend: Sequence[str] = (),
+        split: Sequence[Split] = (),
     ) -> asyncio.Future[Settlement]:
         """End or extend a connected node's leases. It works on meanwhile, so this can share a later sync."""
         now = self._health.request_time()
         client = self._ledger.known_client(session.client.name)
-        answer = self._delivery.settle(client, now, ack=ack, nack=nack, release=release, extend=extend)
+        answer = self._delivery.settle(client, now, ack=ack, nack=nack, release=release, extend=extend, split=split)
         return self._writer.after(Until.SYNCED_SOON, answer)
 
     async def _wait_for_grant(self, client: ClientId, send_queue: SendQueue, wait: float) -> None:
@@ -338,8 +387,11 @@ class Router:
             await self._writer.after(Until.SYNCED, None)
         await send_queue.wait_for_grant(began + wait - self._clock.now().steady)
 
-    def _subscribe(self, client: ClientId, declarations: Sequence[Declaration], *, newest: bool) -> None:
-        subscriptions.subscribe(self._ledger, client, declarations, self._health.request_time(), newest=newest)
+    def _subscribe(
+        self, client: ClientId, declarations: Sequence[Declaration], limits: Mapping[str, Any] | None, *, newest: bool
+    ) -> None:
+        now = self._health.request_time()
+        subscriptions.subscribe(self._ledger, client, declarations, now, newest=newest, limits=limits)
         self._catch_ups.wake()
 
     # Reading state
@@ -367,6 +419,11 @@ class Router:
         """How many of the id's states have each label."""
         self._health.require_serving()
         return await self._states.labels(client_id)
+
+
+def _declared(declarations: Sequence[Declaration]) -> Declared:
+    batches = frozenset((pattern, size) for pattern, _, options in declarations if (size := options.get("batch")))
+    return Declared(frozenset(declaration.pattern for declaration in declarations), batches)
 
 
 def _done(receipts: list[Receipt]) -> asyncio.Future[list[Receipt]]:

@@ -2,10 +2,12 @@
 
 import asyncio
 import logging
+import math
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import suppress
 from functools import partial
+from itertools import dropwhile
 from typing import NamedTuple
 
 from tardis.core.client import ClientId
@@ -24,6 +26,8 @@ log = logging.getLogger("tardis.delivery")
 FRAME_SIZE = 1024 * 1024
 RECHECK = 0.002
 RECHECK_FAILING = 0.2
+START_WITHIN = 1.0
+"""A node gives back an event under a rate that is older, so that one which was frozen starts no burst."""
 
 
 class LeasedBatch(NamedTuple):
@@ -32,6 +36,8 @@ class LeasedBatch(NamedTuple):
     client: ClientId
     grant: str
     attempts: dict[int, int]
+    is_one_call: bool
+    """Whether they are for a batch handler, which takes them together."""
 
 
 class SendQueue:
@@ -50,8 +56,8 @@ class SendQueue:
         self._changed = asyncio.Event()
         self._closing = asyncio.Event()
 
-    def send(self, grant: str, attempts: dict[int, int]) -> None:
-        batch = LeasedBatch(self._client, grant, attempts)
+    def send(self, grant: str, attempts: dict[int, int], *, is_batch: bool) -> None:
+        batch = LeasedBatch(self._client, grant, attempts, is_batch)
         self.granted.append(batch)
         self._post(self, batch)
         self._changed.set()
@@ -113,15 +119,34 @@ class Sender:
         """Release events that were leased but will not be sent. That costs them no attempt."""
         self._settler.release(batch.client, _still_leased(batch, seqs), self._clock.now())
 
-    async def open(self, batch: LeasedBatch) -> AsyncIterator[list[bytes]]:
-        """The batch's events as JSON objects, about a frame's worth at a time."""
-        seqs = batch.client.backlog.pending_among(list(batch.attempts))
-        if len(seqs) < len(batch.attempts):
-            self.take_back(batch, [seq for seq in batch.attempts if not batch.client.backlog.is_pending(seq)])
-        for pointers in in_slices(self._ledger.events.pointers(seqs), FRAME_SIZE):
-            yield await self._load(batch, pointers)
+    async def open(self, batch: LeasedBatch, *, with_terms: bool) -> AsyncIterator[list[bytes]]:
+        """The batch's events as JSON objects, about a frame's worth at a time.
 
-    async def _load(self, batch: LeasedBatch, pointers: dict[int, Pointer]) -> list[bytes]:
+        `with_terms`, each says how soon a library node must start it.
+        """
+        backlog = batch.client.backlog
+        seqs = backlog.pending_among(list(batch.attempts))
+        if expiring := backlog.expiring_among(seqs):
+            now = self._clock.now().wall
+            seqs = [seq for seq in seqs if expiring.get(seq, math.inf) > now]
+        if len(seqs) < len(batch.attempts):
+            self.take_back(batch, sorted(batch.attempts.keys() - seqs))
+        for pointers in in_slices(self._ledger.events.pointers(seqs), FRAME_SIZE):
+            yield await self._load(batch, pointers, with_terms)
+
+    def _terms(self, batch: LeasedBatch, seqs: list[int]) -> dict[int, bytes]:
+        """The fields that tell a node which events are under a limit, and by when on our clock each must start."""
+        backlog, terms = batch.client.backlog, dict[int, bytes]()
+        start_by = backlog.expiring_among(seqs)
+        if backlog.offers.rules.limits:
+            soon = self._clock.now().wall + START_WITHIN
+            for seq, rule in zip(seqs, backlog.offers.rules_of(seqs), strict=True):
+                terms[seq] = b'"limited":true,' if rule.limits else b""
+                if any(limit.interval for limit in rule.limits):
+                    start_by[seq] = min(soon, start_by.get(seq, soon))
+        return terms | {seq: b'%b"start_by":%.6f,' % (terms.get(seq, b""), time) for seq, time in start_by.items()}
+
+    async def _load(self, batch: LeasedBatch, pointers: dict[int, Pointer], with_terms: bool) -> list[bytes]:
         states: dict[int, bytes] = {}
         try:
             found = await self._reader.events(pointers)
@@ -130,7 +155,9 @@ class Sender:
         except OSError as error:
             log.error("cannot read events for %r: %s", batch.client.name, error)
             cause, wait = f"the router could not read it: {error.strerror}", self._ledger.policy.retry_first
-            for seq in _still_leased(batch, pointers):
+            # The rest of a handler's batch goes too, or it could pass these in their keys' order.
+            rest = dropwhile(lambda seq: seq not in pointers, batch.attempts)
+            for seq in _still_leased(batch, list(rest) if batch.is_one_call else pointers):
                 self._settler.fail(batch.client, seq, "unread", cause, self._clock.now(), wait)
             return []
         if len(found) < len(pointers):  # Finished meanwhile, or set aside as beyond repair.
@@ -140,9 +167,10 @@ class Sender:
             batch.attempts,
             lines.public_part,
         )
-        if states:
+        terms = self._terms(batch, list(pointers)) if with_terms else {}
+        if states or terms:
             return [
-                form % (seq, attempts[seq], states.get(seq, b"") + public_part(found[seq]))
+                form % (seq, attempts[seq], terms.get(seq, b"") + states.get(seq, b"") + public_part(found[seq]))
                 for seq in _still_leased(batch, pointers)
             ]
         return [form % (seq, attempts[seq], public_part(found[seq])) for seq in _still_leased(batch, pointers)]

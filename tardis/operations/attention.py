@@ -7,6 +7,7 @@ from tardis.core.client import ClientId
 from tardis.engine.inspector import Inspector
 from tardis.engine.runtime import give_way
 from tardis.operations.monitor import Monitor
+from tardis.operations.schedules import schedules_of
 from tardis.records import Json
 
 SHOWN = 20
@@ -14,7 +15,10 @@ SHOWN = 20
 
 TYPES_AT_ONCE = 1000
 
-KINDS = ("storage", "dead", "blocked_key", "failing", "no_nodes", "undeclared", "growing", "paused", "untaken")
+KINDS = (
+    *("storage", "dead", "blocked_key", "failing", "no_nodes", "undeclared"),
+    *("schedule", "growing", "paused", "untaken"),
+)
 
 
 async def attention(inspector: Inspector, monitor: Monitor) -> tuple[list[Json], int]:
@@ -53,8 +57,13 @@ def _about(inspector: Inspector, monitor: Monitor, client: ClientId) -> Iterator
         yield "paused", waiting, f"Paused{what}, with {waiting:,} pending."
     if client.subscriptions and not inspector.nodes(client):
         yield "no_nodes", waiting, f"No node is running; {_some(waiting, 'event')} waiting."
-    elif undeclared := inspector.undeclared(client):
+    elif undeclared := [pattern for pattern in inspector.undeclared(client) if pattern not in client.timings]:
         yield "undeclared", len(undeclared), f"No live node handles {', '.join(undeclared[:3])}, so its events collect."
+    for schedule in schedules_of(inspector, client) if client.timings else ():
+        if not schedule["declared"]:
+            yield "schedule", 1, f"No live node runs the schedule {schedule['name']!r}, so it holds one tick."
+        if schedule["clock_set_back_at"]:
+            yield "schedule", 1, f"The clock was set back by hours; {schedule['name']!r} goes on from the new time."
     if monitor.is_growing(client):
         yield "growing", waiting, f"The backlog keeps growing; it is at {waiting:,}."
 

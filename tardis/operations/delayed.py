@@ -10,6 +10,7 @@ from tardis.engine.operator import Operator
 from tardis.operations.selection import Filter, Step, first_page, select, shown
 from tardis.operations.work import Job, log
 from tardis.records import Json
+from tardis_client.protocol import matches
 
 
 async def page(inspector: Inspector, wanted: Filter, *, after: int, limit: int, preview: int | None) -> Json:
@@ -54,6 +55,8 @@ def _select(inspector: Inspector, wanted: Filter, after: int = 0) -> AsyncIterat
     def fits(seq: int) -> bool:
         event_type = delayed.type_of(seq)
         if event_type is None or (wanted.no_subscriber and inspector.subscribers(event_type)):
+            return False
+        if wanted.timer and not ((name := delayed.timer_of(seq)) and matches(wanted.timer, name)):
             return False
         return wanted.fits_summary(seq, event_type, delayed.key_of(seq))
 

@@ -76,7 +76,9 @@ class Export:
 
 
 def _shown(event: Json) -> Json:
-    return public(event) | ({"at": event["due"]} if "due" in event else {})
+    if "due" in event:
+        return public(event) | {"at": event["due"]}
+    return {field: value for field, value in public(event).items() if field != "timer"}  # That needs a time.
 
 
 def _overtaken() -> Refusal:

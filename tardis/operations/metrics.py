@@ -10,7 +10,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from tardis.core.client import ClientId
 from tardis.core.clock import unstamp
 from tardis.engine.inspector import Inspector
+from tardis.operations.limits import count_limited
 from tardis.operations.monitor import Monitor
+from tardis.operations.schedules import every_schedule
 
 MAX_LABELS = 1000
 """The oldest client ids get a label each. The rest share one that no id can have."""
@@ -59,6 +61,7 @@ class Metrics:
         if self._inspector.started is None or self._inspector.stopping:
             return text_while_not_serving(standby=False)
         families = [*_role(serving=True, standby=False), *await self._by_client(), *self._of_router()]
+        families += await self._by_schedule()
         return await self._inspector.in_thread(
             partial(generate_latest, _Collected([*families, *self._process.collect()]))
         )
@@ -69,12 +72,17 @@ class Metrics:
             "published": ("Events that the client id published.", lambda c: c.counts.published),
             "acked": ("Events that the client id acked.", lambda c: c.counts.acked),
             "failed_attempts": ("Attempts that ended without an ack.", lambda c: c.counts.failed),
+            "expired": ("Events that expired before the client id handled them.", lambda c: c.counts.expired),
         }
         gauges: dict[str, tuple[str, Measure]] = {
             "pending": ("Events stored for the client id and not yet acked.", lambda c: c.backlog.sizes().pending),
             "in_flight": ("Pending events that a node holds.", lambda c: c.backlog.sizes().in_flight),
             "delayed": ("Pending events scheduled for later.", lambda c: c.backlog.sizes().delayed),
             "backing_off": ("Pending events that wait for a retry.", lambda c: c.backlog.sizes().backing_off),
+            "limited": (
+                "Pending events that wait for a limit or a batch.",
+                lambda c: count_limited(c, inspector.now()),
+            ),
             "dead": ("Dead letters.", lambda c: c.backlog.sizes().dead),
             "blocked_keys": ("Keys held up by a failing event.", lambda c: c.backlog.sizes().blocked_keys),
             "nodes": ("Live nodes.", lambda c: len(inspector.nodes(c))),
@@ -100,6 +108,22 @@ class Metrics:
             families.append(family)
         return families
 
+    async def _by_schedule(self) -> list[Metric]:
+        schedules, families = (await every_schedule(self._inspector))[:MAX_LABELS], list[Metric]()
+        for name, field, text in (
+            (
+                "next",
+                "next_at",
+                "When the schedule is next due. It stays in the past while the last tick is unfinished.",
+            ),
+            ("last_acked", "last_acked_at", "When a tick of the schedule was last acked, or 0."),
+        ):
+            family = GaugeMetricFamily(f"tardis_schedule_{name}_timestamp_seconds", text, labels=["client", "name"])
+            for each in schedules:
+                family.add_metric([each["client"], each["name"]], unstamp(each[field]) if each[field] else 0)
+            families.append(family)
+        return families
+
     def _of_router(self) -> Iterator[Metric]:
         inspector = self._inspector
         disk, repairs = inspector.disk_use(), inspector.repairs()
@@ -111,6 +135,7 @@ class Metrics:
                 "Those of them whose type nobody subscribes to.",
                 inspector.delayed().count_unsubscribed(),
             ),
+            ("timers", "Those of them that have a name.", inspector.delayed().count_timers()),
             ("journal_bytes", "Size of the journal.", disk["journal_bytes"]),
             ("event_files", "Event files kept.", disk["event_files"]),
             ("free_bytes", "Free space where the data is.", disk["free_bytes"]),

@@ -13,8 +13,9 @@ from tardis.core.client import ClientId
 from tardis.core.clock import stamp
 from tardis.core.queue.backlog import Backlog, DeliveryState
 from tardis.engine.inspector import Inspector
+from tardis.operations.limits import shown_wait
 from tardis.pointers import in_slices
-from tardis.records import PUBLIC_FIELDS, Json
+from tardis.records import PUBLIC_FIELDS, Json, options_of
 from tardis_client.protocol import matches
 from tardis_client.protocol.summaries import summarise
 
@@ -40,6 +41,7 @@ class Filter:
     failing: bool = False
     state: DeliveryState | None = None
     no_subscriber: bool = False
+    timer: str | None = None
     visible: Callable[[str], bool] = lambda _: True
     """Which types the asker may see."""
 
@@ -173,7 +175,7 @@ def shown(event: Json | None, seq: int, event_type: str | None, key: str | None,
 
 def public(event: Json, preview: int | None = None) -> Json:
     """With `preview`, the payload is cut to that many characters."""
-    fields = {field: event[field] for field in PUBLIC_FIELDS}
+    fields = {field: event[field] for field in PUBLIC_FIELDS} | dict(options_of(event) or {})
     if preview is not None and len(event["payload"]) > preview:
         fields |= {"payload": event["payload"][:preview], "payload_length": len(event["payload"])}
     return fields
@@ -196,4 +198,6 @@ def standing(inspector: Inspector, client: ClientId, seq: int) -> Json:
             return {"state": state, "due": stamp(backlog.due_at(seq, inspector.now()) or 0)}
         case "blocked":
             return {"state": state, "behind": backlog.ahead_of(seq)}
+        case "waiting" if wait := backlog.wait_of(seq, inspector.now()):
+            return {"state": state, "limit": shown_wait(wait)}
     return {"state": state}

@@ -8,6 +8,7 @@ from tardis.core.clock import stamp
 from tardis.core.nodes import Node
 from tardis.engine.inspector import Inspector
 from tardis.operations.attention import SHOWN, attention
+from tardis.operations.limits import count_limited, limits_of
 from tardis.operations.monitor import Monitor
 from tardis.operations.selection import Filter, page
 from tardis.records import Json
@@ -15,7 +16,10 @@ from tardis.records import Json
 SHOWN_NODES = 100
 LINE_COUNTED = 10_000
 """The events behind a blocked key's first are counted up to this."""
-COUNTS = ("nodes", "published", "delivered", "acked", "failed", "pending", "in_flight", "delayed", "dead")
+COUNTS = (
+    *("nodes", "published", "delivered", "acked", "failed"),
+    *("pending", "in_flight", "delayed", "limited", "dead", "expired"),
+)
 
 
 async def status(inspector: Inspector, monitor: Monitor) -> Json:
@@ -32,7 +36,11 @@ async def status(inspector: Inspector, monitor: Monitor) -> Json:
         "other_routers": inspector.other_routers({client["id"] for client in clients if client["nodes"]}),
         "totals": {name: sum(client[name] for client in clients) for name in COUNTS},
         "oldest_pending_at": min(filter(None, (client["oldest_pending_at"] for client in clients)), default=None),
-        "delayed": {"count": len(delayed), "no_subscriber": delayed.count_unsubscribed()},
+        "delayed": {
+            "count": len(delayed),
+            "no_subscriber": delayed.count_unsubscribed(),
+            "timers": delayed.count_timers(),
+        },
         "disk": inspector.disk_use(),
         "attention": items,
         "attention_more": more,
@@ -59,7 +67,10 @@ def client_status(inspector: Inspector, monitor: Monitor, client: ClientId) -> J
         "in_flight": sizes.in_flight,
         "delayed": sizes.delayed,
         "backing_off": sizes.backing_off,
+        "limited": count_limited(client, inspector.now()),
         "dead": sizes.dead,
+        "expired": counts.expired,
+        "schedules": sum(map(inspector.ticks_here, client.timings)),
         "states": inspector.count_states(client),
         "oldest_pending_at": monitor.waiting_since(client),
         "catching_up": bool(client.catch_ups),
@@ -71,6 +82,7 @@ async def client_details(inspector: Inspector, monitor: Monitor, client: ClientI
     blockers = (await page(inspector, client, heads, dead=False, after=0, limit=SHOWN, preview=0))["events"]
     return client_status(inspector, monitor, client) | {
         "max_attempts": {pattern: each.options.max_attempts for pattern, each in client.subscriptions.items()},
+        "limits": limits_of(client, inspector.now()),
         "received": dict(client.counts.received),
         "blocked_keys": [
             {"key": event["key"], "waiting": client.backlog.count_behind(event["seq"], LINE_COUNTED), "event": event}

@@ -23,10 +23,12 @@ _ACTIONS = {
     "discard": "discarded",
     "due": "due",
     "cancel": "cancelled",
+    "expired": "expired",
 }
 _NOBODY = "No client id subscribed to this type when it was published, and none has caught up on it since."
 _NOBODY_YET = "No client id is to get this event yet. Each that subscribes to its type when it comes due will."
 _CANCELLED = "It was cancelled before it came due."
+_REPLACED = "A later event took over its timer before it came due."
 
 
 @dataclass
@@ -51,6 +53,8 @@ class _Story:
                 self._note(record["grant"], _running(self.made + 1, record["time"], record["node"]))
             case "release":
                 self.attempts.pop(self._grant or "", None)
+                if "split" in record:
+                    self._act("batch_split", record["time"])
             case "fail" | "fail_copy":
                 self.made = max(self.made, record["attempt"])
                 if record["op"] == "fail" or not self.omitted:
@@ -61,7 +65,7 @@ class _Story:
                 self.state = "acked"
             case op if op in _ACTIONS:
                 self._act(_ACTIONS[op], record["time"])
-                if op in ("discard", "cancel"):
+                if op in ("discard", "cancel", "expired"):
                     self.state = _ACTIONS[op]
 
     def _note(self, grant: str, entry: Json) -> None:
@@ -101,15 +105,16 @@ async def trace(inspector: Inspector, event_id: str, seq: int | None = None) -> 
     now = {name: _now(inspector, name, seq) for name in {*event["to"], *inspector.subscribers(event["type"])}}
     is_delayed = seq in inspector.delayed()
     end = await inspector.sync()
-    stories, cancelled_at = await _follow(inspector, event, end)
+    stories, cancel = await _follow(inspector, event, end)
     names = sorted(stories.keys() | {name for name, each in now.items() if each.standing})
     deliveries = [await _delivery(inspector, name, stories[name], now.get(name, _Now())) for name in names]
+    nobody = _CANCELLED if cancel else _NOBODY_YET if is_delayed else _NOBODY
     return {
         **public(event),
         "due": event.get("due"),
-        "cancelled_at": cancelled_at,
+        "cancelled_at": cancel and cancel["time"],
         "deliveries": deliveries,
-        "note": None if deliveries else _CANCELLED if cancelled_at else _NOBODY_YET if is_delayed else _NOBODY,
+        "note": _REPLACED if cancel and "replaced" in cancel else None if deliveries else nobody,
         "history_from": inspector.horizon if _is_cut(inspector, event) else None,
     }
 
@@ -139,10 +144,10 @@ async def _find(inspector: Inspector, event_id: str, seq: int | None, end: int) 
     return oldest
 
 
-async def _follow(inspector: Inspector, event: Json, end: int) -> tuple[dict[str, _Story], str | None]:
-    """Each client id's story, from the event's record on, and the time at which it was cancelled."""
+async def _follow(inspector: Inspector, event: Json, end: int) -> tuple[dict[str, _Story], Json | None]:
+    """Each client id's story, from the event's record on, and the record that cancelled it."""
     stories: defaultdict[str, _Story] = defaultdict(_Story)
-    cancelled_at = None
+    cancel = None
     async for record in _records_about(inspector, event["seq"], event["at"], end):
         match record:
             case {"op": "event" | "copy"}:
@@ -155,13 +160,13 @@ async def _follow(inspector: Inspector, event: Json, end: int) -> tuple[dict[str
                 for name in names:
                     stories[name].tell(record)
             case {"op": "cancel"}:
-                cancelled_at = record["time"]
+                cancel = record
                 for name in {*event["to"], *stories}:
                     if stories[name].state == "finished":
                         stories[name].tell(record)
             case {"client": name}:
                 stories[name].tell(record)
-    return stories, cancelled_at
+    return stories, cancel
 
 
 async def _records_about(inspector: Inspector, seq: int, position: int, end: int) -> AsyncIterator[Json]:

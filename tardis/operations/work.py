@@ -47,7 +47,7 @@ async def replay(
         await running.step()
     await operator.sync()
     history_from = operator.horizon if since < operator.horizon else None
-    yield {"count": running.count, "dry_run": dry_run, "history_from": history_from}
+    yield {"count": running.count, "expired": running.expired, "dry_run": dry_run, "history_from": history_from}
 
 
 async def set_paused(operator: Operator, client: ClientId, patterns: Collection[str], *, paused: bool) -> Json:

@@ -111,7 +111,7 @@ class JournalLost(Refusal):
 _COPIED = frozenset(
     {
         *("cancel", "due", "delay", "upgrade", "state", "field"),
-        *("client", "subscribe", "unsubscribe", "remove", "catch_up", "replay"),
+        *("client", "subscribe", "limits", "schedule", "unsubscribe", "remove", "catch_up", "replay"),
         *("pause", "hurry", "bury", "resend", "discard"),
     }
 )

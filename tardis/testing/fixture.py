@@ -20,6 +20,7 @@ from tardis.testing.timeline import Failure, Outcome, SkippingWall, Timeline
 from tardis_client import Event
 from tardis_client._node.fixture_clients import FixtureClients
 from tardis_client.errors import seconds
+from tardis_client.protocol.durations import parse_duration
 
 Result = TypeVar("Result")
 
@@ -55,7 +56,7 @@ class RouterFixture:
     ) -> list[Failure]:
         """Move the router's time on. What comes due is handled in order, each before time moves further."""
         __tracebackhide__ = True
-        return self._wait(self._timeline.skip(_duration(duration), allow_failures, timeout))
+        return self._wait(self._timeline.skip(parse_duration(duration), allow_failures, timeout))
 
     def _wait(self, coroutine: Coroutine[Any, Any, Outcome]) -> list[Failure]:
         __tracebackhide__ = True
@@ -83,7 +84,7 @@ class AsyncRouterFixture:
         self, duration: float | str | timedelta, *, allow_failures: bool = False, timeout: float = TIMEOUT
     ) -> list[Failure]:
         __tracebackhide__ = True
-        return _judge(await self._wait(self._timeline.skip(_duration(duration), allow_failures, timeout)))
+        return _judge(await self._wait(self._timeline.skip(parse_duration(duration), allow_failures, timeout)))
 
     async def _wait(self, coroutine: Coroutine[Any, Any, Result]) -> Result:
         await asyncio.sleep(0)  # A task that was just made to publish or to run a client gets to do so first.
@@ -95,10 +96,6 @@ def _judge(outcome: Outcome) -> list[Failure]:
     if outcome.complaint:
         raise AssertionError(outcome.complaint)
     return outcome.failures
-
-
-def _duration(duration: float | str | timedelta) -> float:
-    return config.parse_duration(duration if isinstance(duration, str) else seconds(duration))
 
 
 @contextmanager

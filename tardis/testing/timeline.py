@@ -127,6 +127,12 @@ class Timeline:
         backlog, now = client.backlog, self._operator.now()
         if client.catch_ups:
             return f"{client.name!r} is catching up"
+        if backlog.next_expiry() <= now.wall:
+            return f"an event of {client.name!r} is expiring"
+        for event_type, schedule in client.schedules.items():
+            is_held = schedule.last and backlog.is_pending(schedule.last["seq"])
+            if schedule.next_at and schedule.next_at <= now.wall and not is_held:
+                return f"{event_type!r} is coming due"
         declared = {p for node in self._operator.nodes(client) if node.requests for p in node.patterns}
         for seq in backlog.pending():
             event_type = backlog.type_of(seq) or ""
@@ -136,7 +142,10 @@ class Timeline:
                 case "backing_off" if (backlog.due_at(seq, now) or 0) <= now.wall:
                     return f"{event_type!r} is coming due for {client.name!r}"
                 case "waiting" if not declared.isdisjoint(backlog.subscriptions_for(event_type)):
-                    return f"{client.name!r} has yet to take {event_type!r}"
+                    if (wait := backlog.wait_of(seq, now)) is None:
+                        return f"{client.name!r} has yet to take {event_type!r}"
+                    if for_absent or (wait.until is not None and wait.until <= now.wall):
+                        return f"{event_type!r} waits for {wait.option}={wait.value!r} of {client.name!r}; try skip()"
                 case "waiting" if for_absent:
                     return f"{event_type!r} is pending for {client.name!r}, which has no running node that handles it"
         return None
@@ -145,7 +154,9 @@ class Timeline:
         now = self._operator.now()
         waits = [self._operator.delayed().next_time() - now.wall]
         for client in self._operator.clients():
-            waits.append(client.backlog.next_retry() - now.steady)
+            ticks = [each.next_at for each in client.schedules.values() if each.next_at and each.next_at > now.wall]
+            next_time = min(client.backlog.next_expiry(), client.backlog.offers.next_time(now.wall), *ticks)
+            waits += [client.backlog.next_retry() - now.steady, next_time - now.wall]
         return max(0, min(waits))
 
     async def _read_journal(self) -> None:

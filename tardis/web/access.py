@@ -16,6 +16,7 @@ from starlette.datastructures import Headers
 from tardis.config import Auth, Token
 from tardis.errors import CannotStart, Refusal
 from tardis_client.protocol import matches
+from tardis_client.protocol.schedules import owner_of
 
 SET_TOKENS = "set TARDIS_AUTH_ADMIN_TOKEN, or run `tardis token new`"
 PROXY_HEADERS = re.compile(
@@ -56,7 +57,12 @@ class Rights:
     def subscribe(self, pattern: str) -> None:
         # Matched as plain text, a star in `pattern` can fall only under a star of the right: so the right
         # covers every type that the pattern does.
-        self._need(_allows(self.token.subscribe, pattern), f"subscribe to {pattern!r}")
+        is_own_schedule = (owner := owner_of(pattern)) is not None and _allows(self.token.clients, owner)
+        self._need(is_own_schedule or _allows(self.token.subscribe, pattern), f"subscribe to {pattern!r}")
+
+    def may_see(self, client_id: str) -> bool:
+        """Whether the token may view the router, or act as this id. Unlike the others, it does not raise."""
+        return self.token.admin or self.token.view or _allows(self.token.clients, client_id)
 
     def view(self) -> None:
         self._need(self.token.view, "view the router")

@@ -20,6 +20,7 @@ from tardis.web.replies import refuse
 from tardis.web.routes.events import EventRoutes
 from tardis.web.routes.files import FileRoutes
 from tardis.web.routes.operations import OperationRoutes
+from tardis.web.routes.schedules import ScheduleRoutes
 from tardis.web.routes.state import StateRoutes
 from tardis.web.routes.status import StatusRoutes
 from tardis.web.routes.table import ENDPOINTS, RouteGroup
@@ -36,6 +37,7 @@ def create_app(engine: Engine, access: Access) -> ASGIApp:
         EventRoutes(router, access, bodies),
         OperationRoutes(engine.operator, access, bodies),
         StateRoutes(router, bodies),
+        ScheduleRoutes(router, engine.operator),
         StatusRoutes(engine.inspector, monitor, access),
         FileRoutes(_openapi_document),
     ]

@@ -12,11 +12,11 @@ from tardis.engine.router import Router
 from tardis.errors import Refusal
 from tardis.web import models
 from tardis.web.middleware import cleanups_of
-from tardis.web.parsing import by_size, decode, encode, parse
+from tardis.web.parsing import Model, by_size, decode, encode, parse
 from tardis.web.transport.budget import MemoryBudget, Reservation
 from tardis_client.protocol import MAX_BATCH, over_limit, show_size
 
-Shape = TypeVar("Shape", bound=models.Model)
+Shape = TypeVar("Shape", bound=Model)
 
 READ_WITHIN = 30.0
 

@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal
 import orjson
 from pydantic import BaseModel, Field, InstanceOf, TypeAdapter
 
-from tardis.core.client import Options
 from tardis.core.subscriptions import Declaration
 from tardis.errors import Refusal
 from tardis.web.models import (
@@ -13,8 +12,6 @@ from tardis.web.models import (
     Counter,
     Lease,
     Leases,
-    MaxAttempts,
-    Model,
     NackDetails,
     NodeName,
     Pattern,
@@ -23,12 +20,16 @@ from tardis.web.models import (
     WhichFields,
     WhichStates,
 )
-from tardis.web.parsing import parse
+from tardis.web.options import ClientOptions, SubscriptionOptions
+from tardis.web.parsing import Model, parse
 from tardis_client import protocol
-from tardis_client.protocol import MAX_BATCH, MAX_CREDIT, MAX_ROUTERS, ROUTER_URL
+from tardis_client.protocol import MAX_BATCH, MAX_CREDIT, MAX_HELD, MAX_ROUTERS, ROUTER_URL
+from tardis_client.protocol.options import LIMITS
 
 MAX_BROADCASTS = 256
 
+Held = Annotated[list[Lease], Field(max_length=3 * MAX_HELD, fail_fast=True)]
+"""A node's leases: those of its batches and single events, and as many again whose acks are unanswered."""
 RouterUrls = Annotated[list[Annotated[str, Field(pattern=ROUTER_URL)]], Field(max_length=MAX_ROUTERS, fail_fast=True)]
 
 
@@ -43,7 +44,7 @@ class HelloFrame(Versioned, Model):
     client: ClientName
     node: NodeName
     instance: str = Field(pattern=f"^{protocol.INSTANCE}$")
-    holding: Leases = []
+    holding: Held = []
     routers: RouterUrls | None = None
 
 
@@ -70,13 +71,14 @@ class GoodbyeFrame(RequestFrame):
     op: Literal["goodbye"]
 
 
-class DeclaredSubscription(Model):
+class DeclaredSubscription(SubscriptionOptions):
     type: Pattern
     since: Since = None
-    max_attempts: MaxAttempts | None = None
+    scope: Pattern | None = None
 
-    def declaration(self) -> Declaration:
-        return Declaration(self.type, self.since, Options(max_attempts=self.max_attempts))
+    def declaration(self, *, named_only: bool) -> Declaration:
+        scope = {"scope": self.scope} if self.scope or not named_only else {}
+        return Declaration(self.type, self.since, self.options(named_only=named_only) | scope)
 
 
 class DeclareFrame(RequestFrame):
@@ -84,6 +86,16 @@ class DeclareFrame(RequestFrame):
     subscriptions: list[DeclaredSubscription] = Field(max_length=MAX_BATCH, fail_fast=True)
     broadcasts: list[Pattern] = Field(default=[], max_length=MAX_BROADCASTS, fail_fast=True)
     again: bool = False
+    limits: ClientOptions = ClientOptions()
+    named_only: bool = False
+    """Whether the options that it leaves out stay as they are. Otherwise they are cleared."""
+    slots: int = Field(default=MAX_CREDIT, ge=1, le=MAX_CREDIT)
+
+    @property
+    def needs_shards(self) -> bool:
+        """Whether it has options that a list of routers could not keep without numbers."""
+        has_limits = self.subscriptions and any(self.limits.options().values())
+        return bool(has_limits) or any(getattr(s, name) for s in self.subscriptions for name in (*LIMITS, "schedule"))
 
 
 class PublishFrame(RequestFrame):
@@ -93,6 +105,18 @@ class PublishFrame(RequestFrame):
     atomic: bool = False
 
 
+class CancelFrame(RequestFrame):
+    op: Literal["cancel"]
+    timer: Text
+    key: Text | None = None
+    n: Counter = Field(ge=1)
+
+
+class SplitBatch(Model):
+    leases: Leases
+    error: str | None = None
+
+
 class NackedLease(NackDetails):
     lease: Lease
 
@@ -100,10 +124,11 @@ class NackedLease(NackDetails):
 class SettleFrame(RequestFrame):
     op: Literal["settle"]
     # With a plain default, pydantic would make a deep copy of it for each frame.
-    ack: Leases = Field(default_factory=list)
+    ack: Held = Field(default_factory=list)
     nack: list[NackedLease] = Field(default_factory=list, max_length=MAX_BATCH, fail_fast=True)
-    release: Leases = Field(default_factory=list)
-    extend: Leases = Field(default_factory=list)
+    release: Held = Field(default_factory=list)
+    extend: Held = Field(default_factory=list)
+    split: list[SplitBatch] = Field(default_factory=list, max_length=MAX_CREDIT, fail_fast=True)
 
 
 class CommitFrame(RequestFrame):
@@ -134,7 +159,7 @@ class LabelsFrame(ReadFrame):
 
 
 AnyRead = StateFrame | StatesFrame | LabelsFrame
-AnyRequest = PingFrame | GoodbyeFrame | DeclareFrame | PublishFrame | SettleFrame | CommitFrame | AnyRead
+AnyRequest = PingFrame | GoodbyeFrame | DeclareFrame | PublishFrame | CancelFrame | SettleFrame | CommitFrame | AnyRead
 REQUEST: TypeAdapter[AnyRequest] = TypeAdapter(Annotated[AnyRequest, Field(discriminator="op")])
 
 

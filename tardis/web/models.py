@@ -3,16 +3,18 @@
 The OpenAPI document shows the name and the docstring of each model that an HTTP route takes as its body.
 """
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, AwareDatetime, Field, model_validator
 
-from tardis.core.client import Options
-from tardis.core.settlement import Nack
+from tardis.core.settlement import Nack, Reports, Split
 from tardis.core.subscriptions import Declaration
+from tardis.web.options import ClientOptions, Duration, SubscriptionOptions
+from tardis.web.parsing import Model
 from tardis_client import protocol
 from tardis_client.protocol import MAX_BATCH, MAX_DELAY
 from tardis_client.protocol.commits import MAX_LABELS
+from tardis_client.protocol.options import SHARED, scope_of
 
 MAX_WAIT = 25
 MAX_PULL = 1000
@@ -25,16 +27,9 @@ Text = Annotated[str, AfterValidator(lambda name: protocol.check_name("it", name
 Lease = Annotated[str, Field(max_length=64)]
 Leases = Annotated[list[Lease], Field(max_length=MAX_BATCH, fail_fast=True)]
 Delay = Annotated[float, Field(ge=0, le=MAX_DELAY)]
-MaxAttempts = Annotated[int, Field(ge=1, le=2**31)]
 Counter = Annotated[int, Field(ge=0, lt=2**53)]
 Since = Literal["now", "earliest"] | AwareDatetime | None
 Mode = Literal["binary", "structured", "batch"]
-
-
-class Model(BaseModel):
-    """The base of all requests: types are strict, and an unknown field is an error."""
-
-    model_config = ConfigDict(extra="forbid", strict=True)
 
 
 class NewEvent(Model):
@@ -45,6 +40,9 @@ class NewEvent(Model):
     headers: dict[str, str] | None = None
     delay: Delay | None = None
     at: str | None = None
+    timer: str | None = Field(default=None, description="Names a delayed event, and replaces the one of that name.")
+    expires: Duration | None = Field(default=None, description="A duration from when it is due, or a time.")
+    group: str | None = None
 
 
 class Event(NewEvent):
@@ -67,10 +65,15 @@ class Change(Model):
     damaged: Literal[False] | None = Field(default=None, description="False clears the mark.")
 
 
+class NamedTimer(Model):
+    timer: Text
+    key: Text | None = Field(default=None, description="Without it, the timer is withdrawn under every key.")
+
+
 class Commit(Model):
     lease: Lease
     emit: list[Emit] = Field(default=[], max_length=MAX_BATCH, fail_fast=True)
-    cancel: list[Counter] = Field(default=[], max_length=MAX_BATCH, fail_fast=True)
+    cancel: list[Counter | NamedTimer] = Field(default=[], max_length=MAX_BATCH, fail_fast=True)
     state: Change | None = None
 
 
@@ -88,17 +91,22 @@ class WhichStates(Model):
     limit: int = Field(default=MAX_PULL, ge=1, le=MAX_PULL)
 
 
-class Pull(Model):
+class Pull(SubscriptionOptions):
+    """It changes the options that it names, for all of its `types`. Null clears one."""
+
     types: Patterns
     max: int = Field(default=1, ge=1, le=MAX_PULL)
     wait: float = Field(default=0, ge=0, le=MAX_WAIT)
     since: Since = None
-    max_attempts: MaxAttempts | None = None
+    client: ClientOptions | None = None
     node: NodeName = "http"
     cloudevents: Mode | None = None
 
     def declarations(self) -> list[Declaration]:
-        return [Declaration(pattern, self.since, Options(max_attempts=self.max_attempts)) for pattern in self.types]
+        options = self.options()
+        if any(options.get(name) for name in SHARED):
+            options["scope"] = scope_of(self.types, options)
+        return [Declaration(pattern, self.since, options) for pattern in self.types]
 
 
 class Settle(Model):
@@ -117,7 +125,22 @@ class NackDetails(Model):
 
 
 class SettleFailed(Settle, NackDetails):
-    pass
+    split: bool = Field(default=False, description="The leases are a batch that failed, and is to come in halves.")
+
+    @model_validator(mode="after")
+    def _splits_or_fails(self) -> Self:
+        if self.split and (self.reject or self.delay is not None):
+            raise ValueError("split blames no event, so it goes with neither reject nor delay")
+        return self
+
+    def reports(self) -> Reports:
+        if self.split:
+            return Reports(split=[Split(self.leases, self.error)])
+        return Reports(nack=[self.of(lease) for lease in self.leases])
+
+
+class WhichTimer(Model):
+    key: Text | None = Field(default=None, description="Without it, the timer is withdrawn under every key.")
 
 
 class Unsubscribe(Model):

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, NoReturn, TypeVar
 
 import orjson
-from pydantic import ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from tardis.engine.router import Router
 from tardis.errors import Refusal
@@ -27,6 +27,12 @@ LONG_CALL = 0.005
 LONGEST_REST = 0.03
 
 _SLICE = 64 * 1024
+
+
+class Model(BaseModel):
+    """The base of all requests: types are strict, and an unknown field is an error."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
 
 
 async def by_size(

@@ -12,8 +12,8 @@ from starlette.requests import Request
 from tardis.core.clock import stamp
 from tardis.core.queue.backlog import DeliveryState
 from tardis.operations.selection import Filter
-from tardis.web.models import ClientName, Counter, Delay, Model, Pattern
-from tardis.web.parsing import parse
+from tardis.web.models import ClientName, Counter, Delay, Pattern
+from tardis.web.parsing import Model, parse
 from tardis_client.protocol import MAX_BATCH, check_name, parse_time
 
 MAX_PAGE = 1000
@@ -56,9 +56,10 @@ class WhichDelayed(Which):
     """A filter for delayed events."""
 
     no_subscriber: bool = False
+    timer: Pattern | None = None
 
     def filter(self, now: float, **more: Any) -> Filter:
-        return super().filter(now, no_subscriber=self.no_subscriber, **more)
+        return super().filter(now, no_subscriber=self.no_subscriber, timer=self.timer, **more)
 
 
 class Bulk(Which):

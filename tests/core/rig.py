@@ -8,13 +8,13 @@ import orjson
 
 from tardis.config import Settings
 from tardis.core import actions, catch_ups, delays, subscriptions
-from tardis.core.client import Options
 from tardis.core.clock import ClockReading
 from tardis.core.delivery import Delivery
 from tardis.core.intake import Intake
 from tardis.core.ledger import Ledger
+from tardis.core.nodes import Declared
 from tardis.core.quota import DiskQuota
-from tardis.core.settlement import Nack
+from tardis.core.settlement import Nack, Split
 from tardis.core.snapshot import Snapshot, restore
 from tardis.core.submission import Submission
 from tardis.core.subscriptions import Declaration
@@ -31,9 +31,11 @@ class FakeNode:
     def __init__(self, rig, name):
         self.rig, self.name = rig, name
         self.got, self.leases, self.attempts, self.dropped = [], {}, {}, None
+        self.batches = []
 
-    def send(self, grant, attempts):
+    def send(self, grant, attempts, *, is_batch):
         self.got += attempts
+        self.batches += [list(attempts)] if is_batch else []
         self.attempts |= attempts
         self.leases |= {seq: f"{grant}-{seq}" for seq in attempts}
 
@@ -50,6 +52,12 @@ class FakeNode:
 
     def nack(self, seq, **how):
         return self.settle(nack=[Nack(self.leases.pop(seq), "it broke", **how)])
+
+    def split(self, *seqs):
+        return self.settle(split=[Split([self.leases.pop(seq) for seq in seqs], "it broke")])
+
+    def release(self, *seqs):
+        return self.settle(release=[self.leases.pop(seq) for seq in seqs])
 
     def ping(self):
         self.rig.delivery.heard(self.request.node, self.rig.now)
@@ -95,16 +103,19 @@ class Rig:
         events = submission(entries, instance)
         return self.intake.publish(["shop"] * len(events), events, self.now, atomic=False)
 
-    def subscribe(self, *patterns, since="now", max_attempts=None):
-        declarations = [Declaration(pattern, since, Options(max_attempts)) for pattern in patterns or ["job"]]
-        subscriptions.subscribe(self.ledger, self.client, declarations, self.now, newest=True)
+    def subscribe(self, *patterns, since="now", limits=None, **options):
+        """Only the options that are named change. `limits` are those of the whole id."""
+        declarations = [Declaration(pattern, since, options) for pattern in patterns or ["job"]]
+        subscriptions.subscribe(self.ledger, self.client, declarations, self.now, newest=True, limits=limits)
 
-    def node(self, *patterns, credit=100, name=None, holding=(), **options):
+    def node(self, *patterns, credit=100, slots=100, name=None, holding=(), **options):
         self._nodes += 1
         node = FakeNode(self, name or f"node{self._nodes}")
         node.request, node.answer = self.delivery.connect(self.client, node.name, holding, node, self.now)
         self.subscribe(*patterns, **options)
-        self.delivery.declare(node.request, frozenset(patterns or ["job"]))
+        declared = frozenset(patterns or ["job"])
+        batches = frozenset((pattern, options["batch"]) for pattern in declared if options.get("batch"))
+        self.delivery.declare(node.request, Declared(declared, batches), slots)
         self.delivery.set_credit(node.request, credit)
         self.dispatch()
         return node
@@ -121,7 +132,7 @@ class Rig:
         while self.client.catch_ups and (most := most - 1) >= 0:
             running = self.client.catch_ups[0]
             owed = catch_ups.owed(
-                self.client, running, catch_ups.past_events(self.ledger, *self.journal[running.cursor])
+                self.client, running, catch_ups.past_events(self.ledger, *self.journal[running.cursor]), self.now
             )
             catch_ups.advance(self.ledger, self.client, owed, running.cursor + 1, self.now)
         self.dispatch()
@@ -155,7 +166,7 @@ class Rig:
 
     def _serve(self, ledger):
         self.ledger = ledger
-        self.delivery = Delivery(ledger, self._random)
+        self.delivery = Delivery(ledger, self._random, DiskQuota(math.inf))
         self.intake = Intake(ledger, DiskQuota(math.inf), "rig")
         self.delivery.start(self.now)
         self.dispatch()

@@ -5,7 +5,8 @@ from random import Random
 import pytest
 
 from tardis.core import actions
-from tardis.core.queue import ready
+from tardis.core.queue import picker
+from tardis.core.queue.picker import Demand
 from tests.core.rig import Rig
 
 
@@ -59,14 +60,14 @@ def test_a_type_that_no_node_declares_collects_in_order_and_holds_up_nothing():
 
 
 def test_passing_over_discarded_events_is_done_in_slices(monkeypatch):
-    monkeypatch.setattr(ready, "SKIPS_AT_ONCE", 5)
+    monkeypatch.setattr(picker, "SKIPS_AT_ONCE", 5)
     rig = Rig()
     rig.subscribe("old")
     rig.node("new")
     *discarded, kept = [rig.publish("old") for _ in range(20)]
     rig.act("discard", *discarded)
-    backlog = rig.client.backlog
-    assert (backlog.take(1, frozenset(["old"])), backlog.was_cut_short()) == ([], True)
+    offers = rig.client.backlog.offers
+    assert (offers.take(Demand(frozenset(["old"]), 1, 1)).seqs, offers.was_cut_short()) == ([], True)
     assert rig.node("old").got == [kept]
 
 
@@ -74,7 +75,7 @@ def test_discarding_an_absent_ids_backlog_leaves_nothing_in_memory():
     rig = Rig()
     rig.subscribe()
     rig.act("discard", *[rig.publish() for _ in range(10)])
-    assert rig.client.backlog.queued() == 0
+    assert rig.client.backlog.offers.queued() == 0
 
 
 def test_a_poisonous_event_becomes_a_dead_letter_and_those_that_went_down_with_it_do_not():

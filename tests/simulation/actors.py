@@ -5,7 +5,6 @@ from contextlib import suppress
 
 import orjson
 
-from tardis.core.client import Options
 from tardis.core.settlement import Nack
 from tardis.core.subscriptions import Declaration
 from tardis.engine.router import Producer
@@ -133,7 +132,8 @@ class Node(Actor):
         self.safe_until = now + delivery.node_timeout
         self._note_grants(self.session.send_queue)
         declarations = [
-            Declaration(pattern, self.since, Options(self.world.max_attempts[self.client])) for pattern in self.patterns
+            Declaration(pattern, self.since, {"max_attempts": self.world.max_attempts[self.client]})
+            for pattern in self.patterns
         ]
         declared = router.declare(self.session, declarations, (), newest=True)
         self.then(declared, lambda _: self.promises.subscribed[self.client].update(self.patterns))

@@ -72,7 +72,7 @@ def replay_nothing(ledger, record, position, real=Ledger._begin_replay):
         (FileJournal, "settle_tail", lambda *_: None, "recovery kept part|recovery left|before it was synced"),
         (Instance, "find", lambda *_: None, "stored again|stored twice|was refused as"),
         (KeyLines, "join", lambda _, seqs, keys: seqs, "overtook|is held"),
-        (ReadyQueue, "put_released", lambda *_: None, "never delivered"),
+        (ReadyQueue, "put_released", lambda *_, **__: None, "never delivered"),
         (Answers, "find", lambda *_: None, "had counted|refused, and counted|was refused as"),
         (Assessment, "verdict", lambda *_: (set(), False), "is lost|did not count|number of commits"),
         (inspection, "_end_of_whole_batches", end_of_whole_lines, "only part of a batch"),

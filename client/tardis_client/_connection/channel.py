@@ -7,6 +7,7 @@ from typing import NoReturn, Protocol
 import aiohttp
 import orjson
 
+from tardis_client._connection.clock import RouterClock
 from tardis_client.protocol import MAX_UNANSWERED_FRAMES, Frame
 
 OnReply = Callable[[Frame], None]
@@ -64,6 +65,7 @@ class Channel:
         requesters: Sequence[Requester],
         on_push: OnReply,
         work: asyncio.Event,
+        clock: RouterClock,
         on_answering: Callable[[bool], None] | None = None,
     ) -> None:
         """With `on_answering` it is watchful: that hears when the router falls silent, and when it speaks again."""
@@ -71,10 +73,12 @@ class Channel:
         self._requesters = requesters
         self._on_push = on_push
         self._work = work
+        self._clock = clock
+        self._time = asyncio.get_running_loop().time
         self._on_answering = on_answering
         self._heartbeat: float = min(welcome["heartbeat"], WATCHFUL_HEARTBEAT) if on_answering else welcome["heartbeat"]
         self._patience: float = min(LONGEST_PATIENCE, welcome["node_timeout"])
-        self._awaited: dict[int, OnReply] = {}
+        self._awaited: dict[int, tuple[OnReply, float]] = {}  # with the time at which each was sent
         self._ref = 0
         self._heard = self._sent = False
         self._ping_due = False
@@ -94,9 +98,12 @@ class Channel:
             frame = await receive(self._socket)
             self._heard = True
             if frame["op"] == "reply":
-                self._awaited.pop(frame["ref"])(frame)
+                on_reply, asked_at = self._awaited.pop(frame["ref"])
+                self._clock.note(frame, asked_at)
+                on_reply(frame)
                 self._work.set()
             else:
+                self._clock.note(frame)
                 self._on_push(frame)
 
     async def _write(self) -> NoReturn:
@@ -105,7 +112,7 @@ class Channel:
             while request := self._next_request():
                 frame, on_reply = request
                 frame["ref"] = self._ref = self._ref + 1
-                self._awaited[self._ref] = on_reply
+                self._awaited[self._ref] = on_reply, self._time()
                 self._sent = True
                 await self._socket.send_bytes(orjson.dumps(frame))
             await self._work.wait()

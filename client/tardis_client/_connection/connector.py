@@ -15,6 +15,7 @@ import orjson
 from yarl import URL
 
 from tardis_client._connection.channel import DOUBT_AFTER, Channel, Lost, OnReply, Requester, receive
+from tardis_client._connection.clock import RouterClock
 from tardis_client._connection.endpoint import Endpoint
 from tardis_client._process import forks
 from tardis_client.errors import CannotConnect
@@ -51,6 +52,7 @@ class Connector:
         on_push: OnReply,
         on_answering: Callable[[bool], None],
         work: asyncio.Event,
+        clock: RouterClock,
         *,
         in_list: bool,
     ) -> None:
@@ -63,6 +65,7 @@ class Connector:
         self._on_push = on_push
         self._tell = on_answering
         self._work = work
+        self._clock = clock
         self._in_list = in_list
         self._addresses = 1
         self._router: tuple[int, tuple[URL, ...]] = (0, ())
@@ -141,8 +144,10 @@ class Connector:
             self._talk = url, limit
             doubt = asyncio.get_running_loop().call_later(DOUBT_AFTER, self._wanted.set)
             try:
+                asked_at = asyncio.get_running_loop().time()
                 await socket.send_bytes(orjson.dumps(self._hello()))
                 welcome = await receive(socket)
+                self._clock.note(welcome, asked_at)
                 doubt.cancel()
                 limit.reschedule(None)
                 await self._converse(socket, url, welcome)
@@ -162,7 +167,7 @@ class Connector:
             requester.connected(welcome)
         self._on_answering(True)
         on_answering = self._on_answering if self._addresses > 1 or self._in_list else None
-        await Channel(socket, welcome, self._requesters, self._on_push, self._work, on_answering).run()
+        await Channel(socket, welcome, self._requesters, self._on_push, self._work, self._clock, on_answering).run()
 
     def _on_answering(self, answering: bool) -> None:
         if answering:

@@ -27,6 +27,12 @@ class Shards(Generic[Router]):
         self._count = next((number.shards for number in numbers.values() if number), 0)
         self._complete = len(numbers) == listed
 
+    def if_known(self, router: Router) -> Router | None:
+        """The router, once `router_for` can give it too."""
+        if self.fault:
+            raise Refused(self.fault, "bad_numbering")
+        return router if router in self._routers.values() else None
+
     def router_for(self, pins: Iterable[str]) -> Router | None:
         """The one router of these keys and ids; None while it may be one that has not been heard from."""
         if self.fault:
@@ -56,7 +62,7 @@ def _fault(numbers: Mapping[Router, Shard | None]) -> str | None:
     for router, number in numbers.items():
         if number is None:
             return (
-                f"an event with a key or an id must always reach the same router, and {router} has no number; "
+                f"an event with a key, a timer or an id must always reach the same router, and {router} has no number; "
                 "give every router of the list cluster.shard and cluster.shards"
             )
         for known, other in seen.items():

@@ -3,23 +3,24 @@
 import asyncio
 import contextvars
 import inspect
+import math
 import queue
 import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from functools import partial
-from typing import Any, Literal
+from itertools import product
+from typing import Any
 
 from tardis_client._consume import django_orm
 from tardis_client._consume.origins import Origin, each_once, warn_of_second_import
-from tardis_client._consume.parameters import check_takes, taking_event
+from tardis_client._consume.parameters import check_takes, taking_batch, taking_event
 from tardis_client._process import forks
-from tardis_client.protocol import Frame, Invalid, check_pattern, matches, parse_time
+from tardis_client.protocol import Frame, matches, overlap
+from tardis_client.protocol.schedules import name_in
 
-Since = Literal["now", "earliest"] | datetime | None
 Outcome = tuple[object, BaseException | None]
 """What a call returned, or what it raised."""
 
@@ -46,6 +47,8 @@ class Handler:
     function: Callable[..., Any]
     is_async: bool
     patterns: tuple[str, ...] = ()
+    takes_batches: bool = False
+    timeout: float | None = None
 
     @classmethod
     def of(cls, function: Callable[..., Any], patterns: tuple[str, ...] = ()) -> "Handler":
@@ -67,24 +70,40 @@ class Handlers:
 
     def __init__(self) -> None:
         self.declarations: dict[str, Frame] = {}
+        self.has_batches = self.has_priorities = False
+        self.shortest_timeout = math.inf
         self._handlers: dict[Origin, Handler] = {}
         self._cache: dict[str, list[Handler]] = {}
 
     def add(self, function: Callable[..., Any], declarations: Sequence[Frame], local_names: Mapping[str, Any]) -> None:
         """Register a function. `local_names` are those of the place of registration, for its annotations."""
         handler = Handler.of(function, tuple(declaration["type"] for declaration in declarations))
-        handler = replace(handler, function=taking_event(function, local_names))
+        takes_batches, timeout = "batch" in declarations[0], declarations[0].get("timeout")
+        called = (taking_batch if takes_batches else taking_event)(function, local_names)
+        handler = replace(handler, function=called, takes_batches=takes_batches, timeout=timeout)
+        origin = Origin.of(function)
+        self._check_batches(origin, handler)
         merged = {}
         for declaration in declarations:
-            known = self.declarations.get(declaration["type"], {})
-            if any(known[option] != declaration[option] for option in known.keys() & declaration):
-                raise ValueError(f"two handlers of {declaration['type']!r} differ in since or max_attempts")
+            known = self._known(declaration["type"], origin)
+            if differing := [name for name in declaration if known.get(name, declaration[name]) != declaration[name]]:
+                what = "the types that share their limits" if differing == ["scope"] else " and ".join(differing)
+                raise ValueError(f"two handlers of {declaration['type']!r} differ in {what}")
             merged[declaration["type"]] = known | declaration
-        origin = Origin.of(function)
         warn_of_second_import(origin, self._handlers)
         self._handlers[origin] = handler
         self._cache.clear()
+        self.has_batches |= takes_batches
+        self.has_priorities |= "priority" in declarations[0]
+        self.shortest_timeout = min(self.shortest_timeout, timeout or math.inf)
         self.declarations |= merged  # Last: the events of a type that had no handler would be acked unseen.
+
+    def takes_batches(self, event_type: str) -> bool:
+        return any(handler.takes_batches for handler in self.matching(event_type))
+
+    def timeout_of(self, event_type: str) -> float | None:
+        """The time that all the handlers of this type have together, if any of them sets one."""
+        return min((handler.timeout for handler in self.matching(event_type) if handler.timeout), default=None)
 
     def matching(self, event_type: str) -> list[Handler]:
         """The handlers of this type, each once, however many of its registrations match."""
@@ -97,11 +116,38 @@ class Handlers:
             found = self._cache[event_type] = [handlers[origin] for origin in each_once(origins)]
         return found
 
+    def _known(self, pattern: str, origin: Origin) -> Frame:
+        """What is declared of a pattern so far. A schedule has one handler, lest two jobs share a name by mistake."""
+        known = self.declarations.get(pattern, {})
+        if "schedule" in known and any(
+            pattern in h.patterns and origin.differs_from(o) for o, h in self._handlers.items()
+        ):
+            raise ValueError(
+                f"the schedule {name_in(pattern)!r} has a handler already; give each schedule its own name"
+            )
+        return known
+
+    def _check_batches(self, origin: Origin, new: Handler) -> None:
+        """An event has one ack. So it cannot be both in a batch and in the hands of another handler."""
+        for other, old in self._handlers.items() if new.takes_batches or self.has_batches else ():
+            if new.takes_batches == old.takes_batches and not (new.takes_batches and origin.differs_from(other)):
+                continue
+            for ours, theirs in product(new.patterns, old.patterns):
+                if overlap(ours, theirs):
+                    raise ValueError(
+                        f"{ours!r} overlaps {theirs!r}, of the handler {other.name}, and an event in a batch can have "
+                        "no other handler, since the batch is acked as a whole; give one of them its own client id"
+                    )
+
 
 @dataclass
 class Registry:
     """All that a client has registered: lasting handlers, broadcast handlers and `on_missed` functions."""
 
+    limits: Frame = field(default_factory=dict)
+    """Those of the whole client id."""
+    named_only: bool = False
+    """Whether the options that it does not set stay as they are at the router. Otherwise they are cleared."""
     lasting: Handlers = field(default_factory=Handlers)
     broadcast: Handlers = field(default_factory=Handlers)
     on_missed: list[Handler] = field(default_factory=list)
@@ -114,29 +160,6 @@ class Registry:
 
     def of_kind(self, broadcast: bool) -> Handlers:
         return self.broadcast if broadcast else self.lasting
-
-
-def declarations_of(types: Sequence[str], since: Since | str, max_attempts: int | None, broadcast: bool) -> list[Frame]:
-    """The subscriptions that the arguments of `on` or `events` ask for, checked."""
-    if not types or callable(types[0]):
-        raise TypeError('name the types to handle, as in @client.on("invoice.*")')
-    if broadcast and (since is not None or max_attempts is not None):
-        raise ValueError("a broadcast has no history and no retries, so no since or max_attempts")
-    return [_declaration(pattern, since, max_attempts) for pattern in types]
-
-
-def _declaration(pattern: str, since: Since | str, max_attempts: int | None) -> Frame:
-    declared: Frame = {"type": check_pattern(pattern)}
-    if since in ("now", "earliest"):
-        declared["since"] = since
-    elif since is not None:
-        declared["since"] = since.isoformat() if isinstance(since, datetime) else since
-        parse_time('since, unless "now" or "earliest",', declared["since"])
-    if max_attempts is not None:
-        if type(max_attempts) is not int or not 1 <= max_attempts <= 2**31:
-            raise Invalid(f"max_attempts must be a whole number from 1, not {max_attempts!r}")
-        declared["max_attempts"] = max_attempts
-    return declared
 
 
 class Caller:

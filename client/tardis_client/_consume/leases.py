@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import Protocol
 
 from tardis_client._connection.channel import Request
+from tardis_client._connection.clock import RouterClock
+from tardis_client._consume.batches import BatchLeases
 from tardis_client._consume.committer import Committer
 from tardis_client._state.staging import StagedCommit
 from tardis_client._state.states import StateReader
@@ -38,7 +40,9 @@ class RouterLeases:
     A report is kept until the router has stored it, and is sent again after a reconnect.
     """
 
-    def __init__(self, holder: Holder, client_id: str, reader: StateReader) -> None:
+    def __init__(self, holder: Holder, client_id: str, reader: StateReader, clock: RouterClock) -> None:
+        self.clock = clock
+        self.batches = BatchLeases()
         self.up = False
         """Whether the router is connected and answers."""
         self.owed = False
@@ -47,6 +51,7 @@ class RouterLeases:
         self._acks: list[str] = []
         self._nacks: list[Frame] = []
         self._releases: list[str] = []
+        self._splits: list[Frame] = []
         self._commits = Committer(client_id, reader, self.nack)
         self._renew_due = False
         self._unconfirmed: dict[int, Frame] = {}
@@ -59,16 +64,26 @@ class RouterLeases:
     @property
     def has_unreported(self) -> bool:
         return bool(
-            self._acks or self._nacks or self._unconfirmed or self._commits.queued or self._commits.awaits_answer
+            self._acks
+            or self._nacks
+            or self._splits
+            or self._unconfirmed
+            or self._commits.queued
+            or self._commits.awaits_answer
         )
 
     def holding(self) -> list[str]:
         """What a new connection claims. The router takes the rest back as never started."""
-        reported = self._acks + [nack["lease"] for nack in self._nacks] + self._commits.holding()
-        return self._holder.running_from(self) + reported
+        failed = [nack["lease"] for nack in self._nacks] + [each for split in self._splits for each in split["leases"]]
+        return self.batches.all_of(self._holder.running_from(self) + self._acks) + failed + self._commits.holding()
 
     def nack(self, report: Frame) -> None:
-        self._nacks.append(report)
+        """Report a failure. A batch is halved, unless it asked for a retry, which is what a `delay` stands for."""
+        leases = self.batches.end([report["lease"]])
+        if len(leases) > 1 and "delay" not in report:
+            self._splits.append({"leases": leases, "error": report["error"]})
+        else:
+            self._nacks += [report | {"lease": lease} for lease in leases]
 
     def commit(self, staged: StagedCommit, lease: str) -> None:
         """Ack an event together with whatever its handler staged."""
@@ -77,7 +92,7 @@ class RouterLeases:
 
     def release(self, lease: str) -> None:
         """Give back an event that was never started."""
-        self._releases.append(lease)
+        self._releases += self.batches.end([lease])
         self.owed = True
 
     def renew(self) -> None:
@@ -95,9 +110,11 @@ class RouterLeases:
         for frame in self._unconfirmed.values():
             self._acks += frame["ack"]
             self._nacks += frame["nack"]
+            self._splits += frame.get("split", ())
         self._unconfirmed.clear()
         self._commits.disconnected()
         self._holder.drop_waiting(self)
+        self.batches.keep_only(self._holder.running_from(self) + self._acks)
         self._releases.clear()
         self._credit = 0
         self.owed = self._repaying = False
@@ -112,14 +129,17 @@ class RouterLeases:
             if request := commits.next_request():
                 request[0]["credit"] = self._credit = credit
                 return request
-        if not (self._nacks or self._releases or self._renew_due or repays or self._has_news(credit, room)):
+        is_urgent = self._nacks or self._splits or self._releases or self._renew_due or repays
+        if not (is_urgent or self._has_news(credit, room)):
             return None
         nacks, self._nacks = self._nacks[:NACKS_AT_ONCE], self._nacks[NACKS_AT_ONCE:]
-        acks = self._acks.copy()
+        acks = self.batches.end(self._acks.copy())
         frame: Frame = {"op": "settle", "credit": credit, "ack": acks, "nack": nacks, "release": self._releases}
         if self._renew_due:
-            frame["extend"] = self._holder.running_from(self)
-        if acks or nacks:
+            frame["extend"] = self.batches.all_of(self._holder.running_from(self))
+        if self._splits:
+            frame["split"], self._splits = self._splits[:NACKS_AT_ONCE], self._splits[NACKS_AT_ONCE:]
+        if acks or nacks or "split" in frame:
             self._unconfirmed[id(frame)] = frame
         self._acks.clear()
         self._releases, self._renew_due, self._credit = [], False, credit

@@ -56,6 +56,10 @@ class Origin:
         same_place = self.source is not None and (self.source, self.name) == (other.source, other.name)
         return same_place and self.execution is not other.execution
 
+    def differs_from(self, other: "Origin") -> bool:
+        """Whether the two are different handlers, of which both would run."""
+        return self.identity != other.identity and not self.is_copy_of(other)
+
     def replaces(self, earlier: "Origin") -> bool:
         """Which of two copies runs. A reload's does; of two names, the one whose variables the program has set up."""
         return self.module in (earlier.module, "__main__")

@@ -8,13 +8,14 @@ own call of the function tells whether it does.
 import ast
 import inspect
 import textwrap
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from inspect import Parameter
 from types import SimpleNamespace
-from typing import Any, get_type_hints
+from typing import Any, get_args, get_origin, get_type_hints
 
+from tardis_client._consume.batches import Batch
 from tardis_client._payloads import models
 from tardis_client.events import Event
 
@@ -157,6 +158,26 @@ def taking_event(function: Callable[..., Any], local_names: Mapping[str, Any]) -
     def call(arrived: Event) -> Any:
         values = [parse(arrived.payload) if parameter is payload else arrived for parameter in wanted]
         return function(*values[:positional], **dict(zip(keywords, values[positional:], strict=True)))
+
+    return call
+
+
+def taking_batch(function: Callable[..., Any], local_names: Mapping[str, Any]) -> Callable[[Batch], Any]:
+    """The handler as a function of a batch. It gets the events, or for `list[Model]` the payloads, or both."""
+    first, second, *_ = *parameters_of(function), None, None
+    names = {"Event": Event, **_module_names(function), **local_names}
+    if first is None or not models.holds_model(annotation := _resolve(first, names)):
+        check_takes(function, "a batch handler", "the list of events")
+        return lambda batch: function(batch.events)
+    if get_origin(annotation) not in (list, Sequence):
+        raise TypeError(f"a batch handler gets a list, so annotate {first.name!r} as list[...], not as {annotation}")
+    parse = models.parser(get_args(annotation)[0], names)
+    wants_events = second is not None and second.default is second.empty
+    check_takes(function, "a batch handler", *["the payloads", "the events"][: 1 + wants_events])
+
+    def call(batch: Batch) -> Any:
+        payloads = [parse(event.payload) for event in batch.events]
+        return function(payloads, batch.events) if wants_events else function(payloads)
 
     return call
 

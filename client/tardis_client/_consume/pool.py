@@ -4,10 +4,12 @@ import asyncio
 import contextvars
 import logging
 from collections import deque
-from itertools import repeat
+from itertools import repeat, takewhile
 
 from tardis_client import _tracing
+from tardis_client._connection.clock import RouterClock
 from tardis_client._consume import results
+from tardis_client._consume.batches import Batch
 from tardis_client._consume.exits import contain_exits, ends_program
 from tardis_client._consume.failures import Failure, free_frames
 from tardis_client._consume.handlers import IN_HANDLER, Caller, Handlers
@@ -17,12 +19,16 @@ from tardis_client._state.staging import StagedCommit
 from tardis_client._state.states import StateReader
 from tardis_client.events import Event, end_staging
 from tardis_client.protocol import MAX_CREDIT, Frame
+from tardis_client.protocol.durations import show_duration
 
 log = logging.getLogger("tardis_client")
 
 WORK_AHEAD = 0.1
 """Beyond its free slots, a node asks for as many events as it gets through in this many seconds."""
+WORK_AHEAD_IN_TURN = 0.01
+"""The same where limits, priorities or groups decide what is next: the router cannot reorder what a node holds."""
 MOST_AHEAD = 2048
+SHORTEST_TICK = 0.005
 LONGEST_UNSTARTED = 0.5
 LONGEST_TURN = 0.002
 """Handlers that never wait give the loop its turn this often."""
@@ -67,11 +73,16 @@ class HandlerPool:
         self._held: dict[RouterLeases, int] = {}  # For each router, how many of its events are waiting or running.
         self._welcomes: dict[RouterLeases, Frame] = {}
         self._pace: float | None = None
+        self._has_turns = False  # Whether an event with a limit or a group has come.
         self._taking = False
         self._task_each = False  # Whether the last handler used its task up.
         self._renewed = 0.0
         self._timer: asyncio.TimerHandle | None = None
         self._renew_every = self._handler_limit = self._longest_unstarted = 1.0
+
+    @property
+    def concurrency(self) -> int:
+        return self._concurrency
 
     @property
     def busy(self) -> bool:
@@ -90,8 +101,8 @@ class HandlerPool:
     def has_waiting(self) -> bool:
         return bool(self._waiting)
 
-    def add_router(self, reader: StateReader) -> RouterLeases:
-        leases = RouterLeases(self, self._client_id, reader)
+    def add_router(self, reader: StateReader, clock: RouterClock) -> RouterLeases:
+        leases = RouterLeases(self, self._client_id, reader, clock)
         self._held[leases] = 0
         return leases
 
@@ -110,10 +121,19 @@ class HandlerPool:
 
     def receive(self, events: list[Frame], leases: RouterLeases) -> None:
         """Queue the events that a router has sent, and start as many as there are slots for."""
-        now = self._loop.time()
+        now, handlers = self._loop.time(), self._handlers
+        if handlers.has_batches:  # An event that is suspected of killing its node comes alone.
+            events = [
+                leases.batches.join([each]) if "batch" not in each and handlers.takes_batches(each["type"]) else each
+                for each in events
+            ]
         self._held[leases] += len(events)
         if self._running:
             events = [fields for fields in events if not self._is_redelivery(fields, leases)]
+        self._has_turns = self._has_turns or any("limited" in each or "group" in each for each in events)
+        if self._has_turns:
+            self._put_first([each for each in events if "limited" in each], now, leases)
+            events = [each for each in events if "limited" not in each]
         self._waiting.extend(zip(events, repeat(now), repeat(leases)))
         self._start_waiting(now)
         self._work.set()  # There is less room for the others' events now.
@@ -154,6 +174,14 @@ class HandlerPool:
         sharing = [each for each in up if each.owed] or up
         return -(-room // len(sharing)) if leases in sharing else min(0, room)
 
+    def _put_first(self, events: list[Frame], now: float, leases: RouterLeases) -> None:
+        """Have events under a limit start before those that were taken ahead, as the router counts them as running."""
+        if events:
+            earlier = list(takewhile(lambda entry: "limited" in entry[0], self._waiting))
+            self._waiting.rotate(-len(earlier))
+            self._waiting.extendleft(zip(reversed(events), repeat(now), repeat(leases)))
+            self._waiting.rotate(len(earlier))
+
     def _is_redelivery(self, fields: Frame, leases: RouterLeases) -> bool:
         """Whether this event is still running, as after a long outage. If so, that job takes over the new lease."""
         if job := self._running.get((fields["seq"], fields["id"], leases)):
@@ -167,7 +195,8 @@ class HandlerPool:
             return 0
         if self._pace is None or not slots:
             return slots
-        return min(MAX_CREDIT, slots + int(min(MOST_AHEAD, WORK_AHEAD / max(self._pace, 1e-6))))
+        ahead = WORK_AHEAD_IN_TURN if self._has_turns or self._handlers.has_priorities else WORK_AHEAD
+        return min(MAX_CREDIT, slots + int(min(MOST_AHEAD, ahead / max(self._pace, 1e-6))))
 
     def _start_waiting(self, now: float) -> None:
         """Start tasks for the waiting events.
@@ -196,10 +225,14 @@ class HandlerPool:
 
     def _give_back(self) -> None:
         for fields, _, leases in self._waiting:
-            leases.release(fields["lease"])
-            self._held[leases] -= 1
+            self._give_back_one(fields, leases)
         self._waiting.clear()
         self._pace = None
+        self._work.set()
+
+    def _give_back_one(self, fields: Frame, leases: RouterLeases) -> None:
+        leases.release(fields["lease"])
+        self._held[leases] -= 1
         self._work.set()
 
     async def _work_through(self) -> None:
@@ -215,7 +248,10 @@ class HandlerPool:
         now = paused = clock()
         while self._has_work(now):
             fields, _, leases = self._waiting.popleft()
-            event = job.event = Event(fields, leases.stage)
+            if "start_by" in fields and leases.clock.now() >= fields["start_by"]:
+                self._give_back_one(fields, leases)
+                continue
+            event = job.event = Batch(fields) if "batch" in fields else Event(fields, leases.stage)
             which = event.seq, event.id, leases
             if running.setdefault(which, job) is not job and self._is_redelivery(fields, leases):  # Both were waiting.
                 continue
@@ -292,14 +328,24 @@ class HandlerPool:
 
     def _tick_later(self) -> None:
         step = min(self._longest_unstarted, self._handler_limit) / 2
+        step = min(step, max(SHORTEST_TICK, self._handlers.shortest_timeout / 10))
         self._timer = self._loop.call_later(step, self._tick)
 
     def _tick(self) -> None:
         """Cancel the handlers that have run past their limit, and renew the others' leases."""
         now, self._timer = self._loop.time(), None
         self._start_waiting(now)
-        for job in [job for job in self._running.values() if now - job.began > self._handler_limit]:
-            error = f"the handler ran past {self._handler_limit:g} s (delivery.handler_limit)"
+        soonest = min(self._handler_limit, self._handlers.shortest_timeout)
+        for job in [job for job in self._running.values() if now - job.began > soonest]:
+            timeout = self._handlers.timeout_of(job.event.type)
+            if now - job.began <= (timeout or self._handler_limit):
+                continue
+            limit = (
+                f"{show_duration(timeout)} (timeout)"
+                if timeout
+                else f"{self._handler_limit:g} s (delivery.handler_limit)"
+            )
+            error = f"the handler ran past {limit}"
             log.error("%r: %s. It is cancelled; one on a thread keeps its slot until it returns", job.event, error)
             job.leases.nack({"lease": job.lease, "error": error})
             self._disown(job)
@@ -319,6 +365,8 @@ def _nack(event: Event, lease: str, failure: Failure) -> Frame:
     if failure.is_retry:
         nack["delay"] = failure.delay
         log.debug("%r is to be tried again: %s", event, failure.summary())
+    elif isinstance(event, Batch) and len(event) > 1:
+        log.warning("%r failed, and comes again in halves: %s", event, failure.summary())
     elif failure.is_reject:
         nack["reject"] = True
         log.warning("%r was rejected: %s", event, failure.summary())

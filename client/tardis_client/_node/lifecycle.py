@@ -28,14 +28,20 @@ class Lifecycle:
     """Starts and closes the nodes of one client, which gets a new node after each close and each fork."""
 
     def __init__(
-        self, client_id: str, endpoints: Callable[[], list[Endpoint]], concurrency: int, grace: float, origin: Origin
+        self,
+        client_id: str,
+        endpoints: Callable[[], list[Endpoint]],
+        concurrency: int,
+        grace: float,
+        origin: Origin,
+        registry: Registry,
     ) -> None:
         self.client_id = client_id
         self.endpoints = endpoints
         self.concurrency = concurrency
         self.grace = grace
         self.origin = origin
-        self.registry = Registry()
+        self.registry = registry
         self.closed = False
         self.handling = False
         """Whether the program has started the handlers, with `run` or a `with` block."""
@@ -77,7 +83,7 @@ class Lifecycle:
         self, declarations: Sequence[Frame], broadcast: bool, handler: Callable[..., Any], concurrency: int
     ) -> LocalNode:
         """Start a further node with this one handler, for a `for` loop."""
-        registry = Registry(on_missed=self.registry.on_missed)
+        registry = Registry(self.registry.limits, self.registry.named_only, on_missed=self.registry.on_missed)
         registry.of_kind(broadcast).add(handler, declarations, {})
         return self.started_node().branch(registry, concurrency)
 

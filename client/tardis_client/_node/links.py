@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tardis_client._connection.channel import Lost, Request, Requester
+from tardis_client._connection.clock import RouterClock
 from tardis_client._connection.connector import Connector, together
 from tardis_client._connection.endpoint import Endpoint
 from tardis_client._consume.broadcasts import Broadcasts
@@ -143,7 +144,9 @@ class RouterLink:
         self._position = position
         self._publishes = parts.publisher.add_queue(self.url, self.trouble)
         reader = parts.readers.add(self._publishes, self.trouble)
-        self._leases = parts.pool.add_router(reader)
+        self._clock = RouterClock()
+        self._leases = parts.pool.add_router(reader, self._clock)
+        self._batch: list[Frame] = []  # the events so far of the batch that is arriving
         others = [str(url) for other in routers if other is not routers[position] for url in other.urls]
         shown = [url for url in others if re.fullmatch(ROUTER_URL, url)][:MAX_ROUTERS]
         self._list = {"routers": shown} if others else {}
@@ -155,6 +158,7 @@ class RouterLink:
             self._on_push,
             self._on_answering,
             parts.work,
+            self._clock,
             in_list=bool(others),
         )
         self._declare_due = self._declared_before = False
@@ -197,6 +201,7 @@ class RouterLink:
     def disconnected(self) -> None:
         self._missed_some = self._listening
         self._reconnect_due = self.ready = False
+        self._batch = []
 
     def next_request(self) -> Request | None:
         if self._reconnect_due:
@@ -230,6 +235,9 @@ class RouterLink:
             "subscriptions": list(map(self._subscription, parts.registry.lasting.declarations.values())),
             "broadcasts": self._broadcast_types(),
             "again": again,
+            "limits": parts.registry.limits,
+            "named_only": parts.registry.named_only,
+            "slots": parts.pool.concurrency,
         }
 
         def answered(reply: Frame) -> None:
@@ -275,8 +283,13 @@ class RouterLink:
     def _on_push(self, frame: Frame) -> None:
         if frame["op"] == "events":
             self._parts.pool.receive(frame["events"], self._leases)
+        elif frame["op"] == "batch" and frame["events"]:
+            self._batch += frame["events"]
+        elif frame["op"] == "batch" and self._batch:
+            events, self._batch = self._batch, []
+            self._parts.pool.receive([self._leases.batches.join(events)], self._leases)
         elif frame["op"] == "broadcast" and not self._links.closing:
-            self._parts.broadcasts.receive(frame)
+            self._parts.broadcasts.receive(frame, self._clock)
 
     def _on_answering(self, answering: bool) -> None:
         if self.tried and answering == self.up:

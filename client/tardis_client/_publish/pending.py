@@ -71,8 +71,8 @@ class PendingPublish:
         return any(map(asyncio.Future.done, self.futures))
 
     def pins(self, instance: str) -> list[str]:
-        """The keys and ids that tie its events to a shard."""
-        return [pin for _, _, event_id, key, *_ in self.rows if (pin := pin_of(key, event_id, instance))]
+        """The keys, timers and ids that tie its events to a shard."""
+        return [pin for row in self.rows if (pin := pin_of(row[3] or row[7], row[2], instance))]
 
     def ids(self, instance: str) -> list[str]:
         return ids_of(self.rows, self.counters, instance)
@@ -128,6 +128,27 @@ class PendingPublish:
     def succeed(self, receipts: Sequence[object]) -> None:
         for future, result in zip(self.futures, [receipts] if self.atomic else receipts, strict=True):
             future.set_result(result)
+
+
+class PendingCancel(PendingPublish):
+    """The cancel of a timer at one router. It is numbered and sent among the publishes, and so keeps their order."""
+
+    __slots__ = ("position",)
+
+    def __init__(self, name: str, key: str | None, position: int | None, timeout: float) -> None:
+        """`position` is that of its router in the list, or None for the shard of its key."""
+        loop, row = asyncio.get_running_loop(), ("", "", None, key, None, None, None, name, None, None)
+        super().__init__([row], True, loop.create_future(), timeout, loop.time() + timeout)
+        self.position = position
+
+    def request(self) -> Frame:
+        return {"op": "cancel", "timer": self.rows[0][7], "key": self.rows[0][3], "n": self.first}
+
+    def ids(self, instance: str) -> list[str]:
+        return []
+
+    def check(self, max_payload: int | None = None) -> None:
+        """Its name and key were checked when it was made."""
 
 
 def ids_of(rows: Sequence[EventRow], counters: Sequence[int], instance: str) -> list[str]:

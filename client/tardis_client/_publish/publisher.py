@@ -6,9 +6,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from tardis_client._connection.shards import Shards
-from tardis_client._publish.pending import EventCounter, PendingPublish
+from tardis_client._publish.pending import EventCounter, PendingCancel, PendingPublish
 from tardis_client._publish.queue import PublishQueue
-from tardis_client.errors import ClientClosed, TardisError
+from tardis_client.errors import ClientClosed, Refused, TardisError
 from tardis_client.events import Receipt
 from tardis_client.protocol import check_name, pin_of
 from tardis_client.protocol.events import EventRow, check_columns
@@ -23,9 +23,9 @@ SHUN_FOR = 1.0
 class Publisher:
     """Puts each publish in the queue of the right router.
 
-    One with a key or a chosen id is pinned to its shard, and waits for it. Any other goes to a router that is up. What
-    has nowhere to go yet waits in the unrouted queue, which never connects. A publish leaves that as soon as it can, so
-    a later one with the same key cannot pass it.
+    One with a key, a timer or a chosen id is pinned to its shard, and waits for it. Any other goes to a router that is
+    up. What has nowhere to go yet waits in the unrouted queue, which never connects. A publish leaves that as soon as
+    it can, so a later one with the same key cannot pass it.
     """
 
     def __init__(self, instance: str, work: asyncio.Event, trouble: Callable[[], str | None]) -> None:
@@ -75,6 +75,23 @@ class Publisher:
         self._place(pending)
         return future
 
+    async def cancel(self, name: str, key: str | None, timeout: float, count_routers: Callable[[], int]) -> bool:
+        """Withdraw a timer on the shard of its key, or with no key, on every router."""
+        if not self._accepting:
+            raise ClientClosed("the client is closing", "closed")
+        positions = [None] if key is not None else range(len(self._queues) or count_routers())
+        cancels = [PendingCancel(name, key, position, timeout) for position in positions]
+        for cancel in cancels:
+            self._place(cancel)
+        answers = await asyncio.gather(*(cancel.futures[0] for cancel in cancels), return_exceptions=True)
+        for answer in answers:
+            if isinstance(answer, BaseException):
+                raise answer
+        if key is None and (number := self._queues[0].number) and number.shards > len(self._queues):
+            cause = f"the timer {name!r} may be on any of {number.shards} shards, and only {len(cancels)} were asked"
+            raise Refused(f"{cause}; give the client the URLs of all", "wrong_shard")
+        return [True] in answers
+
     def queue_of(self, key: str) -> PublishQueue | None:
         """The queue of the key's shard, or None while that may be a router that has not been heard from."""
         if self._sole and self._sole.was_up and self._sole.number is None:
@@ -116,12 +133,15 @@ class Publisher:
         """The queue in which an event can join a group, and whether it is pinned there. None leaves it to `_place`."""
         event_id = None if row[2] is None else check_name("id", row[2])
         key = None if row[3] is None else check_name("key", row[3])
-        if pin := pin_of(key, event_id, self._counter.instance):
+        timer = None if row[7] is None else check_name("timer", row[7])
+        if pin := pin_of(key or timer, event_id, self._counter.instance):
             with suppress(TardisError):
                 return self._shards.router_for([pin]), True
         return None if pin or event_id else self._next_turn(), False
 
     def _choose(self, pending: PendingPublish) -> PublishQueue | None:
+        if isinstance(pending, PendingCancel) and pending.position is not None:
+            return self._shards.if_known(self._queues[pending.position]) if self._queues else None
         if pins := pending.pins(self._counter.instance):
             return self._shards.router_for(pins)
         if resent := pending.rows[0][2]:

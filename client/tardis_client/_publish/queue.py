@@ -11,7 +11,7 @@ import orjson
 
 from tardis_client._connection.channel import Request
 from tardis_client._connection.shards import number_in
-from tardis_client._publish.pending import FRAME_SIZE, EventCounter, PendingPublish, ids_of, outcomes
+from tardis_client._publish.pending import FRAME_SIZE, EventCounter, PendingCancel, PendingPublish, ids_of, outcomes
 from tardis_client.errors import InvalidEvent, Refused, TardisError, TimedOut
 from tardis_client.events import Receipt
 from tardis_client.protocol import MAX_BATCH, MAX_UNANSWERED_EVENTS, Frame, Invalid, Shard, over_limit
@@ -152,7 +152,7 @@ class PublishQueue:
         rows = list(chain.from_iterable(pending.rows for pending in publishes))
         counters = list(chain.from_iterable(pending.counters for pending in publishes))
         size, confirmation = sum(pending.size for pending in publishes), self.confirmation()
-        sent = self._loop.time()
+        sent, first = self._loop.time(), publishes[0]
         self._events_out += len(rows)
         self._size_out += size
 
@@ -167,15 +167,19 @@ class PublishQueue:
                 self._unsure = deque((n for n in self._unsure if n not in told), MAX_UNSURE)
             # If the router is stopping, the next connection carries them.
             if not any(error["code"] == "unavailable" for error in errors):
-                self._answer(publishes, outcomes(receipts, rows, ids), has_errors=bool(errors))
+                results = [reply["cancelled"]] if "cancelled" in reply else outcomes(receipts, rows, ids)
+                self._answer(publishes, results, has_errors=bool(errors))
 
-        frame: Frame = {"op": "publish", "events": [to_series(rows, counters)], "atomic": publishes[0].atomic}
+        if isinstance(first, PendingCancel):
+            frame = first.request()
+        else:
+            frame = {"op": "publish", "events": [to_series(rows, counters)], "atomic": first.atomic}
         if confirmation["unsure"] or confirmation["through"] >= self._confirmed + CONFIRM_EVERY:
             frame["confirm"], self._confirmed = confirmation, confirmation["through"]
         return frame, answered
 
     def _gather(self) -> list[PendingPublish]:
-        """Take the publishes for one frame. A `publish_many` has a frame to itself."""
+        """Take the publishes for one frame. A `publish_many` or a cancel has a frame to itself."""
         publishes: list[PendingPublish] = []
         size = count = 0
         # With two frames under way, callers fill one while the router stores the other. Each has a sync of its own.
@@ -254,13 +258,13 @@ class PublishQueue:
     ) -> None:
         """Fail one caller's publish, and remember its ids if the router may have stored it."""
         ids = pending.ids(self._counter.instance)
-        if maybe_stored:
+        if maybe_stored and ids:
             self._unsure.extend(pending.counters_without_id())
             self.unanswered[ids[0]] = None
             if len(self.unanswered) > MAX_UNSURE:
                 self.unanswered = dict.fromkeys(list(self.unanswered)[MAX_UNSURE // 10 :])
         if not pending.is_abandoned:
-            error = kind(message, code, ids[0], maybe_stored)
+            error = kind(message, code, next(iter(ids), None), maybe_stored)
             error.event_ids = ids
             pending.futures[0].set_exception(error)
 

@@ -2,12 +2,11 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
-from datetime import timedelta
 from typing import Any, Literal, TypeVar
 
 from tardis_client import _tracing
 from tardis_client._state.states import StateReader
-from tardis_client.errors import InvalidCommit, seconds
+from tardis_client.errors import Duration, InvalidCommit, seconds
 from tardis_client.protocol import Frame, Invalid, check_name, commits
 from tardis_client.protocol.events import EventRow, check_columns, to_wire
 
@@ -70,7 +69,8 @@ class StagedCommit:
         self.reader = reader
         self._client_id = client_id
         self._emits: list[Frame] = []
-        self._cancels: dict[int, None] = {}
+        self._cancels: dict[object, int | Frame] = {}
+        self._timers: set[str] = set()  # the names among the emits
         self._change = StateChange()
         self._state: EventState | None = None
 
@@ -97,10 +97,23 @@ class StagedCommit:
             self.use_state()
             self.check(self._change.await_seq, seq_field, event)
         self._emits.append(event)
+        if "timer" in event:
+            self._timers.add(event["timer"])
 
-    def cancel(self, seq: int) -> None:
+    def cancel(self, which: int | str, key: str | None) -> None:
+        """The router cancels before it emits. So a timer that this handler has emitted already is taken back here."""
+        cancel = {"timer": which, "key": key} if isinstance(which, str) or key is not None else which
         self.check(commits.check_count, "cancels", len(self._cancels) + 1)
-        self._cancels[self.check(commits.check_seq, seq)] = None
+        self.check(commits.check_cancel, cancel)
+        self._cancels[which, key] = cancel
+        if which in self._timers:
+            kept = []
+            for event in self._emits:
+                if event.get("timer") != which or key not in (None, event.get("key")):
+                    kept.append(event)
+                elif "seq_field" in event:
+                    self._change.set_field(event["seq_field"], None)
+            self._emits = kept
 
     def close(self) -> None:
         self._open = False
@@ -125,7 +138,7 @@ class StagedCommit:
         if self._emits:
             commit["emit"] = self._emits
         if self._cancels:
-            commit["cancel"] = list(self._cancels)
+            commit["cancel"] = list(self._cancels.values())
         if self._state and (change := self._change.as_frame()):
             commit["state"] = change
             parts += len(self._change.texts) + len(self._state.labels)
@@ -218,7 +231,7 @@ class EventState:
         self._change.clear()
         self._stored, self._head, self._labels = False, None, ()
 
-    def finish(self, keep: float | timedelta) -> None:
+    def finish(self, keep: Duration) -> None:
         """Have the state expire this long after the commit, unless a later commit changes it."""
         self._change.assign("keep", self._staged.check(commits.check_keep, seconds(keep)))
 

@@ -5,12 +5,11 @@ import os
 import secrets
 import time
 from collections.abc import AsyncIterator, Sequence
-from datetime import timedelta
 from typing import Any
 
 from tardis_client import Client, Refused, TardisError, TimedOut
 from tardis_client.client import DEFAULT_TIMEOUT
-from tardis_client.errors import seconds
+from tardis_client.errors import Duration, seconds
 from tardis_client.flows import runs
 from tardis_client.flows._catalog import Catalog, pauses
 from tardis_client.flows._interpreter.messages import checked_request
@@ -21,7 +20,7 @@ from tardis_client.flows.flow import Flow
 from tardis_client.flows.runs import Run
 
 Key = str | int
-Seconds = float | timedelta
+Seconds = Duration
 
 START_WITHIN = 4.0
 """More than `delivery.reconnect_grace`, for which a dead worker keeps the event that would start a run."""

@@ -1,12 +1,11 @@
 """The values that flows hold: JSON, durations and errors, and how large each may be."""
 
 import json
-import re
-from datetime import timedelta
 from typing import Any
 
 from tardis_client._payloads.text import as_json
 from tardis_client.protocol import MAX_DELAY, over_limit
+from tardis_client.protocol.durations import parse_duration
 
 Json = dict[str, Any]
 
@@ -16,9 +15,6 @@ MAX_DOCUMENT = 128 * 1024
 MAX_ITEM_RESULT = 128 * 1024
 MAX_DEPTH = 64
 MAX_ERROR = 1000
-
-_DURATION = re.compile(r"\s*(\d{1,20}(?:\.\d+)?)\s*(ms|s|m|h|d|)\s*", re.IGNORECASE)
-_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 # The standard library keeps large integers exact. In ASCII, a text's length is its size.
 # A value that contains itself ends in a RecursionError, which spares every other value the check for it.
@@ -55,11 +51,9 @@ def properties(value: object, limit: int = MAX_PROPS) -> Json:
 
 def duration(value: object) -> float:
     """Read a duration as seconds. Whole ones are an `int`, so that every spelling gives the same revision."""
-    amount = value.total_seconds() if isinstance(value, timedelta) else value
-    if isinstance(value, str) and (found := _DURATION.fullmatch(value)):
-        amount = float(found[1]) * _SECONDS[found[2].lower()]
-    if isinstance(amount, bool) or not isinstance(amount, int | float) or not 0 <= amount <= MAX_DELAY:
-        raise ValueError(f'{value!r:.60} is not a duration; give seconds, or text like "30s" or "14d", up to ten years')
+    amount = parse_duration(value)
+    if not 0 <= amount <= MAX_DELAY:
+        raise ValueError(f"{value!r:.60} is not a duration from 0 to ten years")
     amount = round(amount, 6)  # First, since 1.1 * 3600 is not quite whole.
     return int(amount) if amount == int(amount) else amount
 

@@ -4,14 +4,13 @@ import asyncio
 import contextvars
 import os
 from collections.abc import Callable, Iterator, Sequence
-from datetime import timedelta
 from typing import Any, Self, TypeVar
 
 from tardis_client import Client, ClientClosed, TimedOut
 from tardis_client._consume.handlers import IN_HANDLER
 from tardis_client._consume.parameters import check_takes
 from tardis_client.client import DEFAULT_TIMEOUT
-from tardis_client.errors import seconds
+from tardis_client.errors import Duration, seconds
 from tardis_client.flows import _builtin
 from tardis_client.flows._catalog import MAX_FLOWS
 from tardis_client.flows._control import RunControl
@@ -41,7 +40,7 @@ class App(RunControl):
         token: str | None = None,
         ca_file: str | os.PathLike[str] | None = None,
         concurrency: int = 64,
-        grace: float | timedelta = 25.0,
+        grace: Duration = 25.0,
     ) -> None:
         super().__init__(name, url, token, ca_file)
         if type(concurrency) is not int or not 1 <= concurrency <= MAX_CREDIT:
@@ -101,7 +100,7 @@ class App(RunControl):
             await self.close()
             raise
 
-    async def ready(self, timeout: float | timedelta = DEFAULT_TIMEOUT) -> None:
+    async def ready(self, timeout: Duration = DEFAULT_TIMEOUT) -> None:
         """Wait until this worker's flows and subscriptions are stored in the router."""
         await asyncio.sleep(0)  # A task that was just made to call `run` gets to do so first.
         if (worker := self._worker) is None:
@@ -117,7 +116,7 @@ class App(RunControl):
         if not worker.stored.is_set():
             raise TimedOut(f"the router has not taken the app's flows in {seconds(timeout):g} s", "timeout")
 
-    async def close(self, grace: float | timedelta | None = None) -> None:
+    async def close(self, grace: Duration | None = None) -> None:
         """Finish running functions, leave the rest to other workers, and close the resources."""
         await asyncio.sleep(0)
         allowed = self.grace if grace is None else seconds(grace)

@@ -73,7 +73,7 @@ class Context:
         """Publish an event, if and when this try's result counts."""
         if len(self.published) == MAX_PUBLISHES:
             raise ValueError(f"a step can publish {MAX_PUBLISHES:,} events, and no more")
-        event = to_wire(to_row(type, payload, None, key, None, None, None))
+        event = to_wire(to_row(type, payload, key=key))
         check_event(event, MAX_PROPS)
         if (size := self._published_size + len(orjson.dumps(event))) > MAX_PUBLISHED:
             raise over_limit("the JSON of the events that this step publishes", size, MAX_PUBLISHED)

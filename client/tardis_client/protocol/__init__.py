@@ -17,6 +17,8 @@ MAX_HEADERS_SIZE = 16 * 1024
 MAX_BATCH = 10_000
 """Events in one publish, or leases in one request."""
 MAX_CREDIT = 4096
+MAX_HELD = 20_000
+"""Events in the batches that one node holds."""
 MAX_ERROR = 4096
 """Characters kept of a handler's error."""
 MAX_DELAY = 10 * 365 * 86400
@@ -56,7 +58,10 @@ def shard_of(name: str, shards: int) -> int:
 
 
 def pin_of(key: str | None, event_id: str | None, instance: str | None) -> str | None:
-    """What ties an event to one shard: its key, or else its id. An id that this instance made up ties nothing."""
+    """What ties an event to one shard: its key, or else its id. An id that this instance made up ties nothing.
+
+    For an event without a key, the name of its timer stands in as `key`.
+    """
     if key is None and event_id and instance and event_id.startswith(f"{instance}-"):
         return None
     return key or event_id
@@ -146,6 +151,15 @@ def matches(pattern: str, event_type: str) -> bool:
             return False
         start = found + len(part)
     return True
+
+
+def overlap(first: str, second: str) -> bool:
+    """Whether some type fits both patterns. If both have a star, only their beginnings and ends can rule that out."""
+    if "*" not in first or "*" not in second:
+        return matches(first, second) or matches(second, first)
+    heads = sorted((first.partition("*")[0], second.partition("*")[0]), key=len)
+    tails = sorted((first.rpartition("*")[2], second.rpartition("*")[2]), key=len)
+    return heads[1].startswith(heads[0]) and tails[1].endswith(tails[0])
 
 
 def shorten_error(error: str) -> str:

@@ -8,8 +8,12 @@ from tardis_client.protocol import MAX_BATCH, MAX_DELAY, Invalid, check_name, ov
 MAX_HEAD = 16 * 1024
 MAX_LABELS = 64
 MAX_LEASE = 64
+NO_COMMIT_IN_BATCH = (
+    "emit, cancel and state do not work in a batch, which is acked as a whole; publish through the client instead"
+)
 
 _COMMIT_FIELDS = frozenset({"lease", "emit", "cancel", "state"})
+_TIMER_FIELDS = frozenset({"timer", "key"})
 _CHANGE_FIELDS = frozenset({"clear", "delete", "set", "head", "labels", "keep", "damaged"})
 
 
@@ -23,8 +27,8 @@ def check_commit(commit: Mapping[str, Any], max_payload: int) -> int:
             raise Invalid(f"an emitted event must be an object, not {type(event).__name__}")
         if "seq_field" in event:
             check_name("seq_field", event["seq_field"])
-    for seq in _items("cancels", commit.get("cancel", [])):
-        check_seq(seq)
+    for cancel in _items("cancels", commit.get("cancel", [])):
+        check_cancel(cancel)
     return _check_change(commit["state"], max_payload) if "state" in commit else 0
 
 
@@ -33,10 +37,15 @@ def check_count(what: str, count: int) -> None:
         raise Invalid(f"the commit has {count:,} {what}; the limit is {MAX_BATCH:,}", "too_large")
 
 
-def check_seq(seq: object) -> int:
-    if type(seq) is not int or not 0 <= seq < 2**53:
-        raise Invalid(f"cancel takes an event's seq, which is a whole number, not {repr(seq)[:64]}")
-    return seq
+def check_cancel(cancel: object) -> None:
+    """A cancel is an event's seq, or an object with the name of a `timer` and perhaps its `key`."""
+    if type(cancel) is dict:
+        _check_fields("a cancel", cancel, _TIMER_FIELDS)
+        check_name("timer", cancel.get("timer"))
+        if cancel.get("key") is not None:
+            check_name("key", cancel["key"])
+    elif type(cancel) is not int or not 0 <= cancel < 2**53:
+        raise Invalid(f"cancel takes a timer's name, or an event's seq, which is a whole number, not {cancel!r:.64}")
 
 
 def check_head(head: object) -> int:

@@ -20,9 +20,11 @@ from tardis_client.protocol import (
     parse_time,
     text_size,
 )
+from tardis_client.protocol.durations import check_duration
 
-EVENT_FIELDS = ("type", "payload", "id", "key", "headers", "delay", "at")
-EventRow = tuple[str, str, str | None, str | None, dict[str, str] | None, float | None, str | None]
+EVENT_FIELDS = ("type", "payload", "id", "key", "headers", "delay", "at", "timer", "expires", "group")
+_Text = str | None
+EventRow = tuple[str, str, _Text, _Text, dict[str, str] | None, float | None, _Text, _Text, float | _Text, _Text]
 """An event as a publisher gives it: the values of `EVENT_FIELDS`, with None for what is not set."""
 
 
@@ -47,7 +49,7 @@ def check_columns(columns: Sequence[Sequence[Any]], max_payload: int | None = No
 
     There is a column for each of `EVENT_FIELDS`.
     """
-    types, payloads, ids, keys, headers, delays, ats = columns
+    types, payloads, ids, keys, headers, delays, ats, timers, expiries, groups = columns
     _check_names("type", types)
     sizes = _payload_sizes(payloads)
     if max_payload is not None and max(sizes) > max_payload:
@@ -61,7 +63,21 @@ def check_columns(columns: Sequence[Sequence[Any]], max_payload: int | None = No
             if delay is not None:
                 raise Invalid("give delay or at, not both")
             parse_time("at", at)
+    if _given(timers):
+        _check_names("timer", _given(timers))
+        if any(each[0] is not None and each[1:] == (None, None) for each in zip(timers, delays, ats, strict=True)):
+            raise Invalid("a timer names a delayed event, so give delay or at too")
+    for expires in _given(expiries):
+        expiry_of(expires, 0)
+    _check_names("group", _given(groups))
     return list(map(add, sizes, _header_sizes(headers))) if _given(headers) else sizes
+
+
+def expiry_of(expires: object, due: float) -> float:
+    """When an event expires that is due at this time. `expires` is a duration from then, or a time."""
+    if isinstance(expires, str) and "-" in expires[1:]:
+        return parse_time("expires", expires)
+    return due + check_duration("expires", expires)
 
 
 def check_headers(headers: object) -> int:

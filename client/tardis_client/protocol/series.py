@@ -11,7 +11,10 @@ from tardis_client.protocol import MAX_BATCH, Frame, Invalid
 from tardis_client.protocol.events import EVENT_FIELDS, EventRow, to_wire
 
 _FIRST = (*EVENT_FIELDS, "n")
-_MORE = ("more_types", "more", "more_ids", "more_keys", "more_headers", "more_delays", "more_ats", "more_ns")
+_MORE = (
+    *("more_types", "more", "more_ids", "more_keys", "more_headers", "more_delays", "more_ats"),
+    *("more_timers", "more_expires", "more_groups", "more_ns"),
+)
 SERIES_FIELDS = frozenset(_FIRST + _MORE)
 
 
@@ -25,6 +28,9 @@ class Columns(NamedTuple):
     headers: list[Any]
     delays: list[Any]
     ats: list[Any]
+    timers: list[Any]
+    expiries: list[Any]
+    groups: list[Any]
     counters: list[Any]
 
 
@@ -44,7 +50,7 @@ def to_columns(entries: Sequence[Frame]) -> tuple[Columns, list[int]]:
     lengths = list(map(_length, entries))
     if (count := sum(lengths)) > MAX_BATCH:
         raise Invalid(f"batch has {count:,} events; the limit is {MAX_BATCH:,}", "too_large")
-    columns = Columns([], [], [], [], [], [], [], [])
+    columns = Columns([], [], [], [], [], [], [], [], [], [], [])
     for entry, length in zip(entries, lengths, strict=True):
         for column, first, more in zip(columns, _FIRST, _MORE, strict=True):
             column.append(entry.get(first))

@@ -1,26 +1,32 @@
 """One client id's unfinished events, and the state that each is in."""
 
+import math
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, compress, filterfalse, islice
 from typing import Any, Literal, NamedTuple
 
-from tardis.core.clock import ClockReading
+from tardis.core.clock import ClockReading, unstamp
 from tardis.core.columns import ROWS, columns_of, cut, slices
 from tardis.core.delayed import DelayedEvents
 from tardis.core.event_table import EventTable
 from tardis.core.events import Reference
 from tardis.core.queue.attempts import Attempts
 from tardis.core.queue.dump import Dump
+from tardis.core.queue.expiries import Expiries
+from tardis.core.queue.groups import NO_GROUP
 from tardis.core.queue.held import HeldEvents
 from tardis.core.queue.keys import KeyLines
 from tardis.core.queue.leases import Lease, LeaseTable
+from tardis.core.queue.limits import Wait
 from tardis.core.queue.matcher import Matcher, PatternSet
-from tardis.core.queue.ready import ReadyQueue
+from tardis.core.queue.offers import Offers, Tables
+from tardis.core.queue.rules import Rule, Rules
 from tardis.core.seq_table import SeqTable
 from tardis.core.timers import Timers
 from tardis.pointers import Pointer
-from tardis.records import Action, Json
+from tardis.records import Action, EventOptions, Json
 
 DeliveryState = Literal["waiting", "blocked", "paused", "catching_up", "delayed", "in_flight", "backing_off", "dead"]
 
@@ -42,8 +48,8 @@ class Sizes(NamedTuple):
 class Backlog:
     """A client id's pending events and dead letters. Only its methods change an event's delivery state.
 
-    `add` is the way in and `finish` the way out. `state_of` says what an event is waiting for, and `take` offers
-    only those that wait for nothing but a node. Each event here holds its entry in the `EventTable` once.
+    `add` is the way in and `finish` the way out. `state_of` says what an event is waiting for, and `offers`
+    picks among those that wait for nothing else. Each event here holds its entry in the `EventTable` once.
 
     A delayed event is the router's until it is due. It is shown and counted as pending for the ids that will get it,
     and it enters a backlog early only if an operator acts on it there.
@@ -56,7 +62,6 @@ class Backlog:
         self._client_id = client_id
         self._events = events
         self._delayed = delayed
-        self._matcher = Matcher()
         self._pending = SeqTable[str](list, ordered=True)  # seq -> type, in the order in which they joined the line
         self._dead: dict[int, str] = {}
         self._keys: dict[int, str] = {}
@@ -67,8 +72,10 @@ class Backlog:
         self._held = HeldEvents()
         self._attempts: dict[int, bytes] = {}
         self._blocking: dict[int, None] = {}  # those that have failed and hold up others of their key
-        self._ready = ReadyQueue(self._patterns_if_ready, self._patterns_if_all_ready)
-        self._suspects = ReadyQueue(self._patterns_if_suspect)
+        self._groups: dict[int, str] = {}
+        self._expiries = Expiries()
+        self._timeouts: Timers[int] = Timers()  # of pulled leases, on the steady clock
+        self._by_type: Counter[str] | None = None  # The pending events are counted only where limits hold some back.
         # Every reason for which a pending event is not offered, but for a pause. The first that holds is its state.
         self._reasons: dict[DeliveryState, Mapping[int, object]] = {
             "in_flight": self._leases.by_seq,
@@ -76,6 +83,10 @@ class Backlog:
             "catching_up": self._held.ranks,
             "blocked": self._lines.ahead,
         }
+        reasons = tuple(self._reasons.values())
+        self.offers = Offers(
+            Tables(self._pending, reasons, self._attempts, self._groups, self.leases, self._lines, self._expiries)
+        )
 
     # What it holds
 
@@ -95,7 +106,7 @@ class Backlog:
         for state, table in self._reasons.items():
             if seq in table:
                 return state
-        return "paused" if self._matcher.is_paused(event_type) else "waiting"
+        return "paused" if self.offers.matcher.is_paused(event_type) else "waiting"
 
     def sizes(self) -> Sizes:
         delayed = self._delayed.count_for(self._client_id)
@@ -128,7 +139,7 @@ class Backlog:
 
     def matched_only_by(self, patterns: Collection[str]) -> Iterator[list[int]]:
         """The events that no subscription but these matches now, looking at a few thousand for each list."""
-        among, matcher = frozenset(patterns), self._matcher
+        among, matcher = frozenset(patterns), self.offers.matcher
         delayed = self._delayed.seqs_for(self._client_id)
         delayed_rows = ((seqs, [self._delayed.type_of(seq) or "" for seq in seqs]) for seqs in cut(delayed, ROWS))
         parts: list[Iterable[tuple[Sequence[int], Iterable[str]]]]
@@ -145,6 +156,30 @@ class Backlog:
 
     def key_of(self, seq: int) -> str | None:
         return self._keys.get(seq) or self._delayed.key_of(seq)
+
+    def expires_at(self, seq: int) -> float | None:
+        """When a pending event expires, on the wall clock."""
+        return self._expiries.times.get(seq)
+
+    def expiring_among(self, seqs: Iterable[int]) -> dict[int, float]:
+        times = self._expiries.times
+        return {seq: times[seq] for seq in seqs if seq in times} if times else {}
+
+    def rule_of(self, seq: int) -> Rule:
+        return self.offers.rules_of([seq])[0]
+
+    def wait_of(self, seq: int, now: ClockReading) -> Wait | None:
+        """The limit, if there is one, that holds back an event whose state is "waiting"."""
+        return self.offers.wait_for(self.rule_of(seq), self._groups.get(seq, NO_GROUP), now.wall)
+
+    def count_unleased(self) -> Counter[PatternSet]:
+        """The pending events that no node holds, by their subscriptions. It is empty without limits or batches."""
+        counts: Counter[PatternSet] = Counter()
+        if self._by_type:
+            leased = Counter(filter(None, self._pending.get_many(list(self.leases))))
+            for event_type, count in (self._by_type - leased).items():
+                counts[self.subscriptions_for(event_type)] += count
+        return counts
 
     def added_at(self, seq: int) -> str | None:
         """When it came due, or a catch-up or a replay brought it. None if it came as it was published."""
@@ -197,19 +232,30 @@ class Backlog:
 
     # Patterns
 
-    def set_patterns(self, subscribed: Iterable[str], paused: Iterable[str]) -> None:
-        self._matcher = Matcher(subscribed, paused)
-        self._ready.forget_patterns()
-        self._suspects.forget_patterns()
+    def set_rules(self, subscribed: Iterable[str], paused: Iterable[str], rules: Rules) -> None:
+        self.offers.set_rules(Matcher(subscribed, paused), rules)
+        if not (rules.limits or rules.batchings):
+            self._by_type = None
+        elif self._by_type is None:
+            self._by_type = Counter(chain.from_iterable(types for _, types in self._pending.copy()))
 
     def subscriptions_for(self, event_type: str) -> PatternSet:
-        return self._matcher.subscriptions_for(event_type)
+        return self.offers.matcher.subscriptions_for(event_type)
 
     # Events coming and going
 
-    def add(self, seqs: list[int], types: list[str], keys: list[str | None]) -> None:
-        """Make events pending. The caller counts the id as their holder."""
+    def add(
+        self, seqs: list[int], types: list[str], keys: list[str | None], options: Mapping[int, EventOptions]
+    ) -> None:
+        """Make events pending. `options` may have those of other events too. The caller counts the id as a holder."""
         self._pending.add(seqs, types)
+        if self._by_type is not None:
+            self._by_type.update(types)
+        for seq in filter(options.__contains__, seqs) if options else ():
+            if group := options[seq].get("group"):
+                self._groups[seq] = sys.intern(group)
+            if expires := options[seq].get("expires"):
+                self._expiries.add(seq, unstamp(expires))
         self._keys.update(zip(compress(seqs, keys), filter(None, keys), strict=True))
         self._hold_or_join_lines(seqs, seqs)
 
@@ -238,6 +284,7 @@ class Backlog:
         """Do what an operator asked. Events that are in no state for it are left alone."""
         if action == "discard":
             self.finish(seqs)
+            self.offers.drop_stale_entries()
             return
         for seq in seqs:
             match action:
@@ -250,54 +297,46 @@ class Backlog:
 
     def finish(self, seqs: Sequence[int]) -> int:
         """Take events out, whatever their state, and exclude the id from delayed ones. Returns how many it held."""
-        finished = list(compress(seqs, self._pending.pop_many(seqs)))
+        finished = list(compress(seqs, self._pop_pending(seqs)))
         if len(finished) < len(seqs):
             finished += [seq for seq in seqs if self._dead.pop(seq, None)]
         for seq in seqs if len(finished) < len(seqs) else ():
             self._delayed.exclude(self._client_id, seq)
-        for table in (self._attempts, self._added_at):
+        for table in (self._attempts, self._added_at, self._groups):
             for seq in finished if table else ():
                 table.pop(seq, None)
         self._stop_waiting(finished)
         self._events.release(finished)
         return len(finished)
 
+    def expire(self, seqs: list[int]) -> int:
+        """Take out events that have expired. Returns how many it held."""
+        count = self.finish(self.pending_among(seqs))
+        self.offers.drop_stale_entries()
+        return count
+
     def clear(self) -> None:
         self.end_leases(list(self.leases))
         self.finish([*self._pending, *self._dead])
         self._delayed.forget_client(self._client_id)
 
-    # Offering and leasing
-
-    def queued(self, *, suspects: bool = False) -> int:
-        """An upper bound on how many events `take` would give."""
-        return len(self._suspects if suspects else self._ready)
-
-    def take(self, most: int, declared: frozenset[str], *, suspects: bool = False) -> list[int]:
-        """The next events for a node that declared these patterns. The caller leases each, or puts it back.
-
-        Events that are suspected of killing their node stand in a queue of their own.
-        """
-        return (self._suspects if suspects else self._ready).pop(most, self._suits(declared))
-
-    def put_back(self, seqs: list[int], *, suspects: bool = False) -> None:
-        (self._suspects if suspects else self._ready).put_back(seqs)
-
-    def was_cut_short(self) -> bool:
-        """Whether a `take` since the last call gave up early, to keep the router responsive."""
-        return self._ready.was_cut_short() | self._suspects.was_cut_short()
+    # Leasing
 
     def lease(self, seqs: list[int], lease: Lease) -> None:
         # Only when the journal is read back can these still be leased or backing off.
-        leases = self._leases.by_seq
-        if not leases.keys().isdisjoint(seqs):
+        if not self.leases.keys().isdisjoint(seqs):
             self.end_leases(seqs)
         if self._backing_off.due:
             for seq in seqs:
                 self._backing_off.cancel(seq)
         self._leases.start(seqs, self._events.sizes(seqs), lease)
-        # When the journal is read back, nothing else takes leased events out of the queue.
-        self._ready.trim(lambda seq: seq in leases or seq not in self._pending)
+        self.offers.start_leases(seqs, lease)
+
+    def start_timeouts(self, seqs: list[int], now: ClockReading) -> None:
+        """Time the handling of pulled events. A library node times its handlers itself."""
+        for seq, rule in zip(seqs, self.offers.rules_of(seqs), strict=True) if self.offers.rules.has_timeouts else ():
+            if rule.timeout:
+                self._timeouts.start(seq, now.steady + rule.timeout)
 
     def renew(self, seq: int, deadline: float) -> None:
         self._leases.renew(seq, deadline)
@@ -305,6 +344,10 @@ class Backlog:
     def end_leases(self, seqs: Iterable[int]) -> None:
         """End leases. The caller says next what becomes of the events that are still pending."""
         ended = self._leases.end(seqs)
+        self.offers.end_leases(ended)
+        self._expiries.end_leases(ended)
+        for seq in ended if self._timeouts.due else ():
+            self._timeouts.cancel(seq)
         if self._keys and not all(types := self._pending.get_many(ended)):
             self._leave_lines([seq for seq, event_type in zip(ended, types, strict=True) if event_type is None])
 
@@ -312,11 +355,16 @@ class Backlog:
         """The nodes for which a lease has ended since the last call."""
         return self._leases.take_freed()
 
-    def release(self, seqs: Iterable[int]) -> int:
-        """End leases whose events were never started, and offer those next. Returns how many there were."""
-        leased = [seq for seq in seqs if seq in self._leases.by_seq]
+    def release(self, seqs: Iterable[int], largest_batch: int | None) -> int:
+        """End leases with no attempt counted, and offer their events next. Returns how many there were.
+
+        With `largest_batch` they were a batch that failed, and are to come in smaller ones. Otherwise none was started.
+        """
+        leased = [seq for seq in dict.fromkeys(seqs) if seq in self._leases.by_seq]
+        if not largest_batch:
+            self.offers.limits.refund(leased)
         self.end_leases(leased)
-        self._ready.put_released(leased)
+        self.offers.release(leased, largest_batch)
         return len(leased)
 
     def fail(self, seq: int, attempts: Attempts, now: ClockReading, *, dead: bool) -> None:
@@ -339,6 +387,22 @@ class Backlog:
         """When the first back-off may end, on the steady clock."""
         return self._backing_off.next_time()
 
+    def next_timeout(self) -> float:
+        """When the first pulled event may be past its `timeout`, on the steady clock."""
+        return self._timeouts.next_time() if self._timeouts.due else math.inf
+
+    def take_timed_out(self, now: ClockReading, most: int) -> list[int]:
+        """Pulled events that are past their `timeout`. The caller ends their leases."""
+        return self._timeouts.take_due(now.steady, most)
+
+    def next_expiry(self) -> float:
+        """When the first event may expire, on the wall clock."""
+        return self._expiries.next_time()
+
+    def take_expired(self, now: ClockReading, most: int) -> list[int]:
+        """Events that have expired and that no node holds. The caller has each of them taken out."""
+        return self._expiries.take_expired(now.wall, most, self.leases)
+
     def end_back_offs(self, now: ClockReading, most: int) -> None:
         for seq in self._backing_off.take_due(now.steady, most):
             self._retry(seq)
@@ -355,8 +419,11 @@ class Backlog:
             keys=self._keys,
             attempts=self._attempts,
             added_at=self._added_at,
+            groups=self._groups,
+            expiries=self._expiries.times,
             held=self._held.ranks,
             leases=self._leases.by_seq,
+            finished={seq: None for seq, lease in self.leases.items() if lease.batch and seq not in self._pending},
             dead=self._dead,
         )
 
@@ -370,18 +437,29 @@ class Backlog:
                 self._attempts.update((seq, bytes.fromhex(packed)) for seq, packed in rows)
             case "added_at":
                 self._added_at.update((seq, sys.intern(time)) for seq, time in rows)
+            case "groups":
+                self._groups.update((seq, sys.intern(group)) for seq, group in rows)
+            case "expiries":
+                for seq, time in rows:
+                    self._expiries.add(seq, time)
             case "held":
                 for seq, rank in rows:
                     self._held.add(seq, self._keys.get(seq), rank)
             case "leases":
-                for seq, lease in rows:
-                    self._join_lines([seq])  # A leased event is the first of its key.
-                    self.lease([seq], Lease._make([*lease, now.steady]))
+                for seq, fields in rows:
+                    lease = Lease(*fields)._replace(deadline=now.steady)
+                    if not lease.batch:  # It is the first of its key. Those of a batch take their places as pending.
+                        self._join_lines([seq])
+                    self._leases.start([seq], self._events.sizes([seq]), lease)
+            case "finished":
+                self._join_lines(record["seqs"])
             case "dead":
                 self._dead.update((seq, sys.intern(event_type)) for seq, event_type in rows)
             case "pending":
                 seqs = record["seqs"]
-                self._pending.restore(seqs, list(map(sys.intern, record["values"])))
+                self._pending.restore(seqs, types := list(map(sys.intern, record["values"])))
+                if self._by_type is not None:
+                    self._by_type.update(types)
                 seqs = list(filterfalse(self._held.ranks.__contains__, seqs)) if self._held.ranks else seqs
                 self._join_lines(seqs)
                 for seq in filter(self._attempts.__contains__, seqs) if self._attempts else ():
@@ -398,7 +476,7 @@ class Backlog:
     def _bury(self, seq: int) -> None:
         """Make a pending event a dead letter."""
         self._take_early(seq, None)
-        if event_type := self._pending.pop_many([seq])[0]:
+        if event_type := self._pop_pending([seq])[0]:
             self._dead[seq] = event_type
             self._stop_waiting([seq])
 
@@ -406,21 +484,30 @@ class Backlog:
         """Have a dead letter start afresh at the back of the line. Its attempts go on counting."""
         if seq in self._dead:
             self._amend(seq, failures=0, losses=0, wait=0.0)
-            self.add([seq], [self._dead.pop(seq)], [self._keys.get(seq)])
+            self.add([seq], [self._dead.pop(seq)], [self._keys.get(seq)], {})
 
     def _is_delayed(self, seq: int) -> bool:
         return self._delayed.is_for(self._client_id, seq)
 
     def _take_early(self, seq: int, time: str | None) -> None:
         if self._is_delayed(seq) and (pointer := self._events.pointer(seq)):
-            self._add_stored(Reference(seq, pointer, self.type_of(seq) or "", self.key_of(seq)), time)
+            self._add_stored(self._delayed.reference(seq, pointer), time)
 
     def _add_stored(self, event: Reference, time: str | None) -> None:
         self._events.refer(event.seq, event.pointer)
         self._delayed.exclude(self._client_id, event.seq)
         if time:
             self._added_at[event.seq] = time
-        self.add([event.seq], [event.type], [event.key])
+        self.add([event.seq], [event.type], [event.key], {event.seq: event.options} if event.options else {})
+
+    def _pop_pending(self, seqs: Sequence[int]) -> list[str | None]:
+        types = self._pending.pop_many(seqs)
+        if (by_type := self._by_type) is not None:
+            for event_type, count in Counter(filter(None, types)).items():
+                by_type[event_type] -= count
+                if not by_type[event_type]:
+                    del by_type[event_type]
+        return types
 
     def _hold_or_join_lines(self, seqs: list[int], ranks: Iterable[int]) -> None:
         if self._held.is_holding:
@@ -442,7 +529,7 @@ class Backlog:
 
     def _join_lines(self, seqs: list[int]) -> None:
         """Put events in the lines of their keys, and offer those that stand behind no other."""
-        self._ready.extend(self._lines.join(seqs, map(self._keys.get, seqs)) if self._keys else seqs)
+        self.offers.arrive(seqs, self._lines.join(seqs, map(self._keys.get, seqs)) if self._keys else seqs)
         for seq in filter(self._keys.__contains__, seqs) if self._attempts else ():
             self._review_blocking(self._lines.ahead.get(seq, seq))
 
@@ -452,7 +539,7 @@ class Backlog:
         leaving = [(seq, key) for seq in seqs if (key := keys.get(seq) if seq in dead else keys.pop(seq, None))]
         ahead = [self._lines.ahead.get(seq, seq) for seq, _ in leaving] if self._attempts else []
         firsts = self._lines.leave(leaving)
-        self._ready.extend(firsts)
+        self.offers.arrive(firsts, firsts)
         for seq in (*ahead, *firsts) if self._attempts else ():
             self._review_blocking(seq)
 
@@ -473,7 +560,7 @@ class Backlog:
 
     def _retry(self, seq: int) -> None:
         self._backing_off.cancel(seq)
-        self._ready.append_retry(seq)
+        self.offers.retry(seq)
 
     def _amend(self, seq: int, **changes: Any) -> None:
         if seq in self._attempts:
@@ -489,37 +576,5 @@ class Backlog:
             self._held.remove(seq)
         for seq in seqs if self._blocking else ():
             self._blocking.pop(seq, None)
-        if not self._pending:  # Only nodes drain these queues, and an id may have none.
-            self._ready.clear()
-            self._suspects.clear()
-
-    # What the two ready queues ask of an event. Each gets its patterns if it may offer the event, and otherwise None.
-
-    def _suits(self, declared: frozenset[str]) -> Callable[[PatternSet], bool]:
-        """A test of an event's patterns: whether the node declared one, and none is paused."""
-        paused = self._matcher.paused
-        return lambda patterns: not declared.isdisjoint(patterns) and paused.isdisjoint(patterns)
-
-    def _patterns_if_free(self, seq: int) -> PatternSet | None:
-        """Its patterns if it has no reason to wait. A paused event has none: it is set aside as suiting no node."""
-        is_free = self.state_of(seq) in ("waiting", "paused")
-        return self._matcher.matching(self._pending.get(seq) or "") if is_free else None
-
-    def _patterns_if_all_ready(self, seqs: list[int]) -> set[PatternSet] | None:
-        """The pattern sets of these events if all are free and none has failed, which takes a few set operations."""
-        for table in (*self._reasons.values(), self._attempts):
-            if table and not table.keys().isdisjoint(seqs):
-                return None
-        types = set(self._pending.get_many(seqs))
-        return None if None in types else set(map(self._matcher.matching, filter(None, types)))
-
-    def _patterns_if_ready(self, seq: int) -> PatternSet | None:
-        """Its patterns if it is free and no suspect. A suspect is moved to the other queue here."""
-        patterns = self._patterns_if_free(seq)
-        if patterns is not None and seq in self._attempts and self.attempts_at(seq).suspect:
-            self._suspects.extend([seq])
-            return None
-        return patterns
-
-    def _patterns_if_suspect(self, seq: int) -> PatternSet | None:
-        return self._patterns_if_free(seq) if self.attempts_at(seq).suspect else None
+        self._expiries.remove(seqs)
+        self.offers.forget(seqs)

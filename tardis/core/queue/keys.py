@@ -35,6 +35,13 @@ class KeyLines:
             seq, count = self.behind[seq], count + 1
         return count
 
+    def count_with_followers(self, seqs: list[int], most: int) -> int:
+        """How many these are, with those behind them. Counting stops at `most`."""
+        count = len(seqs)
+        for seq in filter(self.behind.__contains__, seqs) if self.behind else ():
+            count += self.count_behind(seq, most - count)
+        return count
+
     def holds_up(self, seq: int) -> bool:
         """Whether it is the first in a line of several."""
         return seq in self.behind and seq not in self.ahead

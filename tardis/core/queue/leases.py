@@ -12,7 +12,9 @@ class Lease(NamedTuple):
     started: str
     pulled: bool
     alone: bool
-    deadline: float
+    batch: bool = False
+    """Its events go to one call of a handler."""
+    deadline: float = 0.0
 
 
 class LeaseTable:

@@ -1,129 +1,131 @@
-"""The order in which a client id's events are offered to its nodes."""
+"""A client id's ready events, in the order in which they became ready."""
 
-import heapq
-from array import array
-from collections import deque
-from collections.abc import Callable
-from itertools import chain, islice, takewhile
+from collections.abc import Callable, Mapping, Set
+from typing import NamedTuple
 
+from tardis.core.queue.fifo import Fifo
+from tardis.core.queue.groups import NO_GROUP, GroupQueue, Load
 from tardis.core.queue.matcher import PatternSet
 
 SKIPS_AT_ONCE = 4096
-AT_HAND = 32_768
-"""About so many entries are at the front. The rest wait in an array."""
+
+
+class Place(NamedTuple):
+    """What ready events have in common that wait in one queue. A node or a limit admits all of them or none."""
+
+    patterns: PatternSet
+    priority: int = 0
+    is_retry: bool = False
+    largest_batch: int | None = None
+    """For events of a batch that failed, the size of its halves."""
+
+
+ByPlace = dict[Place, list[int]]
 
 
 class ReadyQueue:
-    """The events to offer next. First attempts and retries take turns, so neither starves the other.
+    """The events to offer next. They arrive in one line, and are sorted from there into a queue for each place.
 
-    An entry is a hint. Nothing is removed when an event is acked late or discarded; `patterns_of` answers
-    None for it when its turn comes. Events that the asking node cannot take are set aside by pattern set, so
-    each is passed over once, however long it waits for a node that declares it.
+    Sorting costs time, so it is left out where stored order is all that counts. Then only the events that a node
+    cannot take are sorted, and each is passed over once, however long it waits for a node that declares it.
+
+    An entry is a hint. Nothing is removed when an event is acked late or discarded, so whoever takes one checks it.
     """
 
-    def __init__(
-        self,
-        patterns_of: Callable[[int], PatternSet | None],
-        patterns_of_all: Callable[[list[int]], set[PatternSet] | None] = lambda _: None,
-    ) -> None:
-        """`patterns_of_all` is a short cut for many events at once. None from it means: ask about each."""
-        self._fresh: deque[int] = deque()
-        self._later = array("Q")  # It follows `_fresh`, at a fifth of the memory.
-        self._retries: deque[int] = deque()
-        self._cut_short = False
-        self._aside: dict[PatternSet, deque[int]] = {}
-        self._patterns_of = patterns_of
-        self._patterns_of_all = patterns_of_all
+    def __init__(self, by_place: Callable[[list[int]], ByPlace], groups: Mapping[int, str]) -> None:
+        """`by_place` leaves out the events that are not pending."""
+        self._by_place = by_place
+        self._groups = groups
+        self._fresh = Fifo()
+        self._retries = Fifo()
         self._retry_next = False
+        self._sorted: dict[Place, GroupQueue] = {}
+        self._count_sorted = 0
 
     def __len__(self) -> int:
-        return len(self._fresh) + len(self._later) + len(self._retries) + sum(map(len, self._aside.values()))
+        return len(self._fresh) + len(self._retries) + self._count_sorted
+
+    @property
+    def sorted(self) -> Mapping[Place, GroupQueue]:
+        """None of them is empty."""
+        return self._sorted
+
+    @property
+    def has_unsorted(self) -> bool:
+        return len(self) > self._count_sorted
 
     def extend(self, seqs: list[int]) -> None:
-        (self._later if self._later or len(self._fresh) > AT_HAND else self._fresh).extend(seqs)
+        self._fresh.extend(seqs)
 
     def append_retry(self, seq: int) -> None:
-        self._retries.append(seq)
+        self._retries.extend([seq])
 
-    def was_cut_short(self) -> bool:
-        """Whether a `pop` since the last call gave up early, and so should be called again."""
-        was, self._cut_short = self._cut_short, False
-        return was
+    def put_released(self, seqs: list[int], *, sort: bool) -> None:
+        """Put events at the front, in order."""
+        if sort:
+            self._sort(seqs, GroupQueue.put_released)
+        else:
+            self._fresh.put_released(seqs)
 
-    def pop(self, most: int, suits: Callable[[PatternSet], bool]) -> list[int]:
-        taken: dict[int, None] = {}
-        if self._aside and not self._pop_aside(taken, most, suits):
-            self._cut_short = True
-            return list(taken)
-        self._refill()
-        fresh, retries, patterns_of = self._fresh, self._retries, self._patterns_of
-        if not retries:
-            front = list(islice(fresh, most - len(taken)))
-            if (sets := self._patterns_of_all(front)) is not None and all(map(suits, sets)):
-                taken |= dict.fromkeys([fresh.popleft() for _ in front])
-        skips = 0
-        while len(taken) < most and (fresh or retries):
+    def sort_some(self, most: int) -> ByPlace:
+        """Sort the oldest entries of the line, and return them."""
+        return self._sort(self._retries.take(most) + self._fresh.take(most), GroupQueue.extend)
+
+    def pop_sorted(self, place: Place, group: str, *, ends_turn: bool) -> None:
+        queue = self._sorted[place]
+        queue.pop(group, ends_turn=ends_turn)
+        self._count_sorted -= 1
+        if not queue:
+            del self._sorted[place]
+
+    def reconsider(self, groups: Set[str], load_at: Callable[[Place], Load]) -> bool:
+        """Take note that the load of these groups has fallen. Returns whether any of them was full."""
+        were_full = [queue.reconsider(groups, load_at(place)) for place, queue in self._sorted.items() if queue.is_busy]
+        return any(were_full)
+
+    def pop_unsorted(
+        self,
+        taken: dict[int, None],
+        most: int,
+        suits: Callable[[int], bool | None],
+        all_suit: Callable[[list[int]], bool],
+    ) -> bool:
+        """Fill `taken` from the line, first attempts and retries in turn. Returns False if it gave up early.
+
+        `suits` gives None for an event that is not ready. `all_suit` is a short cut, and may say False when in doubt.
+        """
+        fresh, retries, passed, skips = self._fresh, self._retries, [], 0
+        if not retries and all_suit(front := fresh.front(most - len(taken))):
+            fresh.drop(len(front))
+            taken |= dict.fromkeys(front)
+        while len(taken) < most and (fresh or retries) and skips < SKIPS_AT_ONCE:
             self._retry_next = not self._retry_next
-            seq = (retries if retries and (self._retry_next or not fresh) else fresh).popleft()
-            patterns = patterns_of(seq)
-            if patterns is not None and suits(patterns):
+            (seq,) = (retries if retries and (self._retry_next or not fresh) else fresh).take(1)
+            if verdict := suits(seq):
                 taken[seq] = None
                 continue
-            if patterns is not None:
-                self._aside.setdefault(patterns, deque()).append(seq)
             skips += 1
-            if skips == SKIPS_AT_ONCE:
-                self._cut_short = True
-                break
-        self._cut_short |= len(taken) < most and bool(self._later)
-        return list(taken)
-
-    def put_back(self, seqs: list[int]) -> None:
-        """Undo a `pop`."""
-        self._fresh.extendleft(reversed(seqs))
-
-    def put_released(self, seqs: list[int]) -> None:
-        """Put released events at the front, in order: a node gives back in several goes, oldest first."""
-        newest = max(seqs, default=0)
-        earlier = list(takewhile(lambda seq: seq < newest, islice(self._fresh, SKIPS_AT_ONCE)))
-        self.put_back(sorted([*seqs, *(self._fresh.popleft() for _ in earlier)]))
+            if verdict is not None:
+                passed.append(seq)
+        if passed:
+            self._sort(passed, GroupQueue.extend)
+        return skips < SKIPS_AT_ONCE
 
     def trim(self, is_stale: Callable[[int], bool]) -> None:
-        self._refill()
-        for _ in list(takewhile(is_stale, islice(self._fresh, SKIPS_AT_ONCE))):
-            self._fresh.popleft()
+        self._fresh.drop_while(is_stale)
 
-    def clear(self) -> None:
-        self._fresh.clear()
-        del self._later[:]
-        self._retries.clear()
-        self._aside.clear()
+    def start_over(self, line: Fifo) -> None:
+        """Forget every entry, and have these instead."""
+        self._fresh, self._retries, self._sorted, self._count_sorted = line, Fifo(), {}, 0
 
-    def forget_patterns(self) -> None:
-        """Call when the client id's patterns change, since events are set aside under them."""
-        self.put_back(sorted(chain.from_iterable(self._aside.values())))
-        self._aside.clear()
-
-    def _refill(self) -> None:
-        if self._later and len(self._fresh) <= AT_HAND // 2:
-            self._fresh.extend(self._later[:AT_HAND])
-            del self._later[:AT_HAND]
-
-    def _pop_aside(self, taken: dict[int, None], most: int, suits: Callable[[PatternSet], bool]) -> bool:
-        """Returns False if it gave up early."""
-        skips = 0
-        sets = [patterns for patterns in self._aside if suits(patterns)]
-        heads = sorted((self._aside[patterns][0], index) for index, patterns in enumerate(sets))
-        while heads and len(taken) < most:
-            seq, index = heapq.heappop(heads)
-            waiting = self._aside[sets[index]]
-            waiting.popleft()
-            if waiting:
-                heapq.heappush(heads, (waiting[0], index))
-            else:
-                del self._aside[sets[index]]
-            if self._patterns_of(seq) is not None:
-                taken[seq] = None
-            elif (skips := skips + 1) == SKIPS_AT_ONCE:
-                return False
-        return True
+    def _sort(self, seqs: list[int], put: Callable[[GroupQueue, str, list[int]], None]) -> ByPlace:
+        by_place = self._by_place(seqs)
+        for place, own in by_place.items():
+            queue = self._sorted.get(place) or self._sorted.setdefault(place, GroupQueue())
+            by_group: dict[str, list[int]] = {} if self._groups else {NO_GROUP: own}
+            for seq in own if self._groups else ():
+                by_group.setdefault(self._groups.get(seq, NO_GROUP), []).append(seq)
+            for group, some in by_group.items():
+                put(queue, group, some)
+            self._count_sorted += len(own)
+        return by_place

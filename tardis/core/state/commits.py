@@ -16,7 +16,7 @@ from tardis.core.submission import Permit, Submission
 from tardis.errors import Refusal
 from tardis.records import Json
 from tardis_client.protocol import Invalid
-from tardis_client.protocol.commits import check_commit
+from tardis_client.protocol.commits import NO_COMMIT_IN_BATCH, check_commit, check_count
 
 MAX_LABELS_IN_USE = 10_000
 """Different labels of one client id."""
@@ -84,7 +84,7 @@ class Commits:
         seq_fields = {event["seq_field"]: index for index, event in enumerate(events) if "seq_field" in event}
         if seq_fields:
             events = [{field: event[field] for field in event if field != "seq_field"} for event in events]
-        cancelled = delays.cancellable(ledger, commit["cancel"], permit) if "cancel" in commit else []
+        cancelled = self._to_cancel(commit["cancel"], permit) if "cancel" in commit else []
         state: records.StateChange | None = None
         texts: dict[str, str] = {}
         if commit.get("state") or seq_fields:
@@ -124,6 +124,18 @@ class Commits:
             ledger.record(part, now)
         return _answer(emitted, cancelled, duplicate=False)
 
+    def _to_cancel(self, wanted: list[int | Json], permit: Permit) -> list[int]:
+        """The delayed events that a commit names, by seq or as timers."""
+        ledger = self._ledger
+        seqs = set(delays.cancellable(ledger, [each for each in wanted if isinstance(each, int)], permit))
+        for name, key in dict.fromkeys((each["timer"], each.get("key")) for each in wanted if isinstance(each, dict)):
+            if key is None and ledger.shard and ledger.shard.shards > 1:
+                cause = f"the timer {name!r} may be on any shard, and a commit stays on its own"
+                raise Refusal("invalid", f"{cause}; give its key, or cancel it through the client")
+            check_count("cancels", len(seqs) + (len(ledger.delayed.timers_named(name)) if key is None else 1))
+            seqs.update(delays.timers_to_cancel(ledger, name, key, permit))
+        return sorted(seqs)
+
     def _emit(self, name: str, events: list[Json], permit: Permit, now: ClockReading) -> list[Json]:
         try:
             return self._intake.publish([name] * len(events), Submission.of(events, permit), now, atomic=True)
@@ -140,6 +152,8 @@ class Commits:
         seqs = current(backlog, [lease], Settlement())
         if not seqs:
             raise Refusal("stale_lease", "its lease has ended; if the event is unfinished, it is delivered again")
+        if backlog.leases[seqs[0]].batch:
+            raise Refusal("invalid", NO_COMMIT_IN_BATCH)
         if not backlog.is_pending(seqs[0]) or backlog.ahead_of(seqs[0]):
             self._settler.release(client, seqs, now)  # Or its key would be held until the lease ran out.
             raise Refusal("stale_lease", "its event was finished, discarded or made a dead letter meanwhile")

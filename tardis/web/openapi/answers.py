@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from tardis.core.queue.backlog import DeliveryState
+from tardis.core.queue.limits import LimitName
 from tardis.errors import STATUS
 
 
@@ -40,6 +41,9 @@ class StoredEvent(Answer):
     key: str | None
     publisher: str
     published_at: datetime
+    group: str | None = None
+    timer: str | None = None
+    expires: datetime | None = None
     headers: dict[str, str]
     payload: str
 
@@ -62,6 +66,10 @@ class Settled(Answer):
 
     unknown: list[str]
     stale: list[str]
+
+
+class Cancelled(Answer):
+    cancelled: bool = Field(description="Whether a timer was still waiting.")
 
 
 class Emitted(Answer):
@@ -131,7 +139,16 @@ class Attempt(Answer):
     error_summary: str | None = Field(description="One line that names the error's cause.")
 
 
+class Limit(Answer):
+    """A limit that holds events back, or a batch that is filling."""
+
+    option: LimitName
+    value: str | int
+    subscription: str | None = Field(description="Null for a limit of the whole client id.")
+
+
 class Waiting(Answer):
+    limit: Limit | None = Field(default=None, description="What it waits for, if it is waiting for more than a node.")
     node: str | None = Field(default=None, description="Who holds it, if it is in flight.")
     due: datetime | None = Field(default=None, description="When it is next tried, if it is delayed or backing off.")
     behind: int | None = Field(default=None, description="The seq that it waits for, if it is blocked.")
@@ -186,7 +203,7 @@ class Action(Answer):
 
 class Delivery(Waiting):
     client: str
-    state: Literal[DeliveryState, "acked", "discarded", "cancelled", "finished"]
+    state: Literal[DeliveryState, "acked", "discarded", "cancelled", "expired", "finished"]
     attempts: list[Attempt]
     attempts_omitted: int
     actions: list[Action]
@@ -215,6 +232,7 @@ class Acted(Done):
 
 
 class Replayed(Done):
+    expired: int = Field(description="The events that were passed over, because they had expired.")
     history_from: datetime | None = Field(description="Where history begins, if that is later than `since`.")
 
 
@@ -237,7 +255,9 @@ class Counts(Answer):
     pending: int
     in_flight: int
     delayed: int
+    limited: int = Field(description="Pending events that no node holds, of subscriptions that are at a limit.")
     dead: int
+    expired: int
 
 
 class Node(Answer):
@@ -256,6 +276,7 @@ class ClientStatus(Counts):
     node_list: list[Node]
     backing_off: int
     states: int
+    schedules: int
     oldest_pending_at: datetime | None
     catching_up: bool
 
@@ -266,7 +287,52 @@ class BlockedKey(Answer):
     event: HeldEvent | DamagedEvent
 
 
+class Limited(Answer):
+    options: dict[str, object] = Field(description="Those that are set.")
+    limited: int
+    limit: Limit | None
+
+
+class Limits(Answer):
+    client: Limited
+    subscriptions: dict[str, Limited]
+
+
+class Tick(Answer):
+    id: str
+    seq: int
+    at: datetime
+
+
+class Ticked(Tick):
+    new: bool = Field(description="False if the last tick was unfinished. That one is then tried at once.")
+
+
+class LastTick(Tick):
+    state: Literal[DeliveryState, "acked", "discarded"]
+
+
+class Schedule(Answer):
+    client: str
+    name: str
+    type: str
+    cron: str | None
+    tz: str | None
+    every: float | None
+    next_at: datetime | None
+    overdue: bool = Field(description="The next tick waits for the last one to finish.")
+    last: LastTick | None
+    last_acked_at: datetime | None
+    declared: bool = Field(description="Whether a live node handles it.")
+    clock_set_back_at: datetime | None
+
+
+class Schedules(Answer):
+    schedules: list[Schedule]
+
+
 class ClientDetails(ClientStatus):
+    limits: Limits
     max_attempts: dict[str, int | None]
     received: dict[str, int]
     blocked_keys: list[BlockedKey]
@@ -300,6 +366,7 @@ class DelayedCounts(Answer):
 
     count: int
     no_subscriber: int
+    timers: int
 
 
 class Status(Answer):

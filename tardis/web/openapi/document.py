@@ -17,6 +17,7 @@ _IN_PATHS = {
     "client": CLIENT_ID,
     "id": NAME,
     "key": NAME,
+    "name": NAME,
     "file": {"type": "string", "minLength": 1, "examples": ["main.js"]},
 }
 
@@ -30,7 +31,7 @@ def document() -> Schema:
     for tag, endpoint in endpoints:
         method, path = endpoint.method, endpoint.path
         described = {"tags": [tag], **_describe(endpoint, path)}
-        if endpoint.takes and method == "GET":
+        if endpoint.takes and method != "POST":
             queries.add(endpoint.takes.__name__)
             described["parameters"] += _query(schemas[endpoint.takes.__name__])
         elif endpoint.takes:
@@ -66,7 +67,7 @@ def _describe(endpoint: Endpoint, path: str) -> Schema:
     statuses = {400, 403, 405, 413, 429, 500, 503}
     statuses |= set() if is_public(path) else {401}
     statuses |= {404} if "{" in path else set()
-    statuses |= {408, 409, 507} if endpoint.method == "POST" else set()
+    statuses |= {408, 409, 507} if endpoint.method != "GET" else set()
     refusals = {str(status): {"$ref": f"#/components/responses/Refused{status}"} for status in sorted(statuses)}
     return {
         "operationId": endpoint.name,

@@ -61,7 +61,8 @@ def _complete_event(fields: dict[str, Schema]) -> None:
     fields["payload"] = {"description": "A string is delivered as given; any other value as its JSON text."}
     fields["type"] |= NAME
     headers = {"maxProperties": MAX_HEADERS, "propertyNames": NAME}
-    for name, rules in (("id", NAME), ("key", NAME), ("at", _TIME), ("headers", headers)):
+    names = dict.fromkeys(("id", "key", "timer", "group"), NAME)
+    for name, rules in (*names.items(), ("at", _TIME), ("headers", headers)):
         fields[name]["anyOf"][0] |= rules
 
 

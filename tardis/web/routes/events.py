@@ -21,7 +21,7 @@ from tardis.web.middleware import rights_of
 from tardis.web.parsing import ON_THE_LOOP, by_size
 from tardis.web.queries import Publishing, read_query
 from tardis.web.replies import reply, stored
-from tardis_client.protocol import check_client_id
+from tardis_client.protocol import check_client_id, check_name
 from tardis_client.protocol.events import EVENT_FIELDS
 
 ANONYMOUS = "http"
@@ -57,19 +57,24 @@ class EventRoutes:
         receipts = await stored(producer.publish(publishers, submission))
         return reply(receipts if is_array else receipts[0])
 
+    async def cancel_timer(self, request: Request) -> Response:
+        name, key = check_name("timer", request.path_params["name"]), read_query(request, models.WhichTimer).key
+        outcome = await self._router.cancel_timer(name, key, rights_of(request).publish)
+        return reply({"cancelled": await stored(outcome)})
+
     async def pull(self, request: Request) -> Response:
         """Wait for events and lease them, unless the caller hangs up or its token is revoked first."""
         client_id, rights = _client_id(request), rights_of(request)
         pull = await self._bodies.read(request, models.Pull)
-        if pull.max > 1 and pull.cloudevents in ("binary", "structured"):
+        if (pull.max > 1 or pull.batch) and pull.cloudevents in ("binary", "structured"):
             raise Refusal("invalid", f'max: {pull.cloudevents} mode carries one event; use "batch" for more')
         for pattern in pull.types:
             rights.subscribe(pattern)
 
         async def take() -> list[bytes]:
-            return await stored(
-                self._router.pull(client_id, pull.node, pull.declarations(), pull.max, pull.wait), pull.wait
-            )
+            limits = pull.client.options() if pull.client else None
+            events = self._router.pull(client_id, pull.node, pull.declarations(), pull.max, pull.wait, limits)
+            return await stored(events, pull.wait)
 
         pulling = asyncio.ensure_future(take())
         # With the body read, the next message says that the caller is gone. Events must not be leased to it.
@@ -100,7 +105,7 @@ class EventRoutes:
 
     async def nack(self, request: Request) -> Response:
         client_id, body = _client_id(request), await self._bodies.read(request, models.SettleFailed)
-        return await self._settle(client_id, Reports(nack=[body.of(lease) for lease in body.leases]))
+        return await self._settle(client_id, body.reports())
 
     async def unsubscribe(self, request: Request) -> Response:
         client_id, body = _client_id(request), await self._bodies.read(request, models.Unsubscribe)
@@ -116,9 +121,8 @@ class EventRoutes:
         for number, part in enumerate(reports.parts()):
             if number:
                 await self._router.wait_for_turn()
-            answer = answer.plus(
-                await stored(self._router.settle(client_id, ack=part.ack, nack=part.nack, extend=part.extend))
-            )
+            settled = self._router.settle(client_id, ack=part.ack, nack=part.nack, extend=part.extend, split=part.split)
+            answer = answer.plus(await stored(settled))
         return reply({"unknown": answer.unknown, "stale": answer.stale})
 
 

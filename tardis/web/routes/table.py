@@ -16,6 +16,7 @@ from tardis.web import models, queries
 from tardis.web.routes.events import EventRoutes
 from tardis.web.routes.files import FileRoutes
 from tardis.web.routes.operations import LINES, OperationRoutes
+from tardis.web.routes.schedules import ScheduleRoutes
 from tardis.web.routes.state import StateRoutes
 from tardis.web.routes.status import StatusRoutes
 
@@ -43,7 +44,7 @@ class Endpoint:
     answer: str | None = None
     """The name of a model in `openapi.answers`, which is too slow to import when the router starts."""
     takes: type[BaseModel] | None = None
-    """The body of a POST, or the query string of a GET."""
+    """The body of a POST, or else the query string."""
     media_type: str = JSON
     is_job: bool = False
     """It reports its progress to a caller that accepts lines of JSON."""
@@ -75,6 +76,14 @@ ENDPOINTS: dict[type[RouteGroup], list[Endpoint]] = {
         Endpoint(
             "publish", "POST /v1/events", EventRoutes.publish, "Store events, all or nothing", "Receipt", models.Event
         ),
+        Endpoint(
+            "cancelTimer",
+            "DELETE /v1/timers/{name:path}",
+            EventRoutes.cancel_timer,
+            "Withdraw a named timer",
+            "Cancelled",
+            models.WhichTimer,
+        ),
         Endpoint("pull", f"{_POST}/pull", EventRoutes.pull, "Subscribe, and lease events", "Pulled", models.Pull),
         Endpoint("ack", f"{_POST}/ack", EventRoutes.ack, "Finish events", "Settled", models.Settle),
         Endpoint("extend", f"{_POST}/extend", EventRoutes.extend, "Renew leases", "Settled", models.Settle),
@@ -104,6 +113,17 @@ ENDPOINTS: dict[type[RouteGroup], list[Endpoint]] = {
             "getState", _GET + "/state/{key:path}", StateRoutes.one, "One key's state", "KeyFields", models.WhichFields
         ),
         Endpoint("countStates", f"{_GET}/labels", StateRoutes.labels, "How many states have each label", "Labels"),
+    ],
+    ScheduleRoutes: [
+        Endpoint("listSchedules", "GET /v1/schedules", ScheduleRoutes.list, "List schedules", "Schedules"),
+        Endpoint("runSchedule", _POST + "/schedules/{name:path}/run", ScheduleRoutes.run, "Tick now", "Ticked"),
+        Endpoint(
+            "removeSchedule",
+            "DELETE /v1/clients/{client}/schedules/{name:path}",
+            ScheduleRoutes.remove,
+            "Remove a schedule that no live node declares",
+            "Unsubscribed",
+        ),
     ],
     OperationRoutes: [
         Endpoint(

@@ -13,7 +13,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from tardis.core.columns import cut
 from tardis.core.draft import Receipt
-from tardis.core.settlement import Reports, Settlement
+from tardis.core.settlement import Reports, Settlement, Split
 from tardis.core.state.commits import commit_parts
 from tardis.core.submission import Submission
 from tardis.core.subscriptions import starts
@@ -102,6 +102,7 @@ async def _greet(router: Router, access: Access, socket: WebSocket) -> "NodeConn
         "max_payload": settings.limits.payload,
         "max_frame": settings.limits.message,
         "router": router.life,
+        "clock": router.wall_time(),
         **settings.cluster.model_dump(),
         **_settlement_fields(answer),
     }
@@ -202,19 +203,32 @@ class NodeConnection:
                 if isinstance(item, LeasedBatch):
                     if len(item.attempts) > RECEIPTS_FIRST_FROM:
                         await asyncio.sleep(0)
-                    async for events in self._router.load(item):
-                        await self._socket.send_bytes(b'{"op":"events","events":[%b]}' % b",".join(events))
+                    await self._send_events(item)
                 elif isinstance(item, Listener):
                     events, missed = item.take()
                     frame = {
                         "op": "broadcast",
                         "events": list(map(orjson.Fragment, events)),
                         "missed": missed,
+                        "clock": self._router.wall_time(),
                     }
                     await self._socket.send_bytes(orjson.dumps(frame))
                 else:
                     await self._socket.send_bytes(item)
                     self._count_reply_bytes(-len(item))
+
+    async def _send_events(self, leased: LeasedBatch) -> None:
+        """A handler's batch may take several frames, so an empty one ends it."""
+        op = b"batch" if leased.is_one_call else b"events"
+        async for events in self._router.load(leased):
+            if events:
+                await self._send_list(op, events)
+        if leased.is_one_call:
+            await self._send_list(op, [])
+
+    def _send_list(self, op: bytes, events: list[bytes]) -> Awaitable[None]:
+        head = op, self._router.wall_time()
+        return self._socket.send_bytes(b'{"op":"%b","clock":%.6f,"events":[%b]}' % (*head, b",".join(events)))
 
     async def _handle(self, request: frames.AnyRequest, size: int) -> None:
         router, session = self._router, self.session
@@ -230,16 +244,36 @@ class NodeConnection:
                 self._reading.add(reading := asyncio.create_task(state.read(router, of, request)))
                 reading.add_done_callback(self._reading.discard)
                 self._reply_when(reading, request.ref, dict)
+            case frames.CancelFrame():
+                outcome = await router.cancel_timer(
+                    request.timer, request.key, self._rights.publish, (session, request.n)
+                )
+                self._reply_when(outcome, request.ref, lambda cancelled: {"cancelled": cancelled})
             case frames.DeclareFrame():
-                for pattern in [*(declared.type for declared in request.subscriptions), *request.broadcasts]:
-                    self._rights.subscribe(pattern)
-                declarations = [declared.declaration() for declared in request.subscriptions]
-                undeclared = router.declare(session, declarations, request.broadcasts, newest=not request.again)
-                self._reply_when(undeclared, request.ref, lambda patterns: {"undeclared": patterns} | self.starts())
+                self._declare(request)
             case frames.PingFrame():
                 self._reply(request.ref, {})
             case frames.GoodbyeFrame():
                 self._reply_when(router.disconnect(session, goodbye=True), request.ref, lambda _: {})
+
+    def _declare(self, request: frames.DeclareFrame) -> None:
+        for pattern in [*(declared.type for declared in request.subscriptions), *request.broadcasts]:
+            self._rights.subscribe(pattern)
+        if self._in_list and request.needs_shards and self._router.settings.cluster.number is None:
+            raise Refusal(
+                "invalid",
+                "on a list of routers, limits and schedules need shards, or each router would apply them by itself; "
+                "give every router of the list cluster.shard and cluster.shards",
+            )
+        undeclared = self._router.declare(
+            self.session,
+            [declared.declaration(named_only=request.named_only) for declared in request.subscriptions],
+            request.broadcasts,
+            newest=not request.again,
+            limits=request.limits.options(named_only=request.named_only),
+            slots=request.slots,
+        )
+        self._reply_when(undeclared, request.ref, lambda patterns: {"undeclared": patterns} | self.starts())
 
     async def _confirm(self, confirm: frames.Confirmation, *, last: bool) -> None:
         *earlier, rest = cut(confirm.unsure, UNSURE_AT_ONCE)
@@ -275,7 +309,11 @@ class NodeConnection:
         async def report(part: Reports) -> asyncio.Future[Settlement]:
             return self._router.report(self.session, **part._asdict())
 
-        reports = Reports(request.ack, [nack.of(nack.lease) for nack in request.nack], request.release, request.extend)
+        nacks, splits = (
+            [nack.of(nack.lease) for nack in request.nack],
+            [Split(s.leases, s.error) for s in request.split],
+        )
+        reports = Reports(request.ack, nacks, request.release, request.extend, splits)
         outcome = await self._in_parts(reports.parts(), report, Settlement.plus)
         self._expect_reply_bytes(outcome, size)  # The reply may name every lease again.
         self._reply_when(outcome, request.ref, _settlement_fields)
@@ -348,7 +386,7 @@ class NodeConnection:
         outcome.add_done_callback(done)
 
     def _reply(self, ref: int, fields: Frame) -> None:
-        self.send({"op": "reply", "ref": ref, **fields})
+        self.send({"op": "reply", "ref": ref, "clock": self._router.wall_time(), **fields})
 
     def _count_reply_bytes(self, size: int) -> None:
         """Add to the bytes of unsent replies, or take from them. Reading pauses while they are over the limit."""
