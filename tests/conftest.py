@@ -29,6 +29,7 @@ LONG = (
     "tests/cli/test_worker_deadline.py::test_one_signal",
     "tests/cluster/",
     "tests/examples/",
+    "tests/options/test_processes.py",
     "tests/releases/test_migration.py",
     "tests/server/failover/",
     "tests/faults/test_power_cuts.py",
@@ -39,10 +40,13 @@ LONG = (
     "tests/client/integrations/test_greenlets.py::test_gunicorns",
     "tests/testing/test_own_module.py",
     "tests/simulation/test_library.py::test_it_catches",
+    "tests/simulation/test_options.py::test_it_catches",
+    "tests/simulation/test_options.py::test_every_lease_keeps_the_rules_and_nothing_waits_without_a_reason[12]",
     "tests/simulation/test_simulation.py::test_it_catches",
     "tests/simulation/test_simulation.py::test_the_promises_hold_through_random_faults[100]",
     "tests/simulation/test_simulation.py::test_the_promises_hold_through_random_faults[200]",
     "tests/test_guides.py",
+    "tests/web/page/test_checks.py",
     "tests/web/test_parsing.py::test_a_running_router",
 )
 

@@ -24,6 +24,8 @@ COMMANDS = {
     "pending": "backlog",
     "dead": "backlog",
     "delayed": "delayed",
+    "cancel": "cancel",
+    "schedule": "schedule",
     "replay": "clients",
     "pause": "clients",
     "resume": "clients",

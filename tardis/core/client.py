@@ -142,7 +142,7 @@ class ClientId:
         if not late:
             self.backlog.end_leases(seqs)
         for event_type, schedule in self.schedules.items():
-            if schedule.last and self.backlog.is_pending(seq := schedule.last["seq"]) and seq in seqs:
+            if schedule.last and (seq := schedule.last["seq"]) in self.backlog and seq in seqs:
                 self.acked_ticks[event_type] = seq, time
         self.counts.acked += self.backlog.finish(seqs)
 

@@ -17,7 +17,6 @@ from tardis.core.scheduler import Scheduler
 from tardis.core.settlement import Nack, Settlement, Settler, Split, current
 from tardis.errors import Refusal
 from tardis.records import Outcome
-from tardis_client.protocol.durations import show_duration
 
 AT_ONCE = 2000
 """Back-offs that end for one id in one tick, so that a mass of them stalls nothing."""
@@ -256,7 +255,7 @@ class Delivery:
             if (lease := backlog.leases.get(seq)) is None:
                 continue  # It went with its batch.
             self._failures_left -= 1
-            reason = f"no answer within {show_duration(backlog.rule_of(seq).timeout or 0)} (timeout)"
+            reason = "no answer within the subscription's timeout"
             held = backlog.leased_to[lease.node] if lease.batch else ()
             if len(batch := [each for each in held if backlog.leases[each].grant == lease.grant]) > 1:
                 tokens = [f"{lease.grant}-{each}" for each in batch]

@@ -76,9 +76,7 @@ class Export:
 
 
 def _shown(event: Json) -> Json:
-    if "due" in event:
-        return public(event) | {"at": event["due"]}
-    return {field: value for field, value in public(event).items() if field != "timer"}  # That needs a time.
+    return public(event) | ({"at": event["due"]} if "due" in event else {})
 
 
 def _overtaken() -> Refusal:

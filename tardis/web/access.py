@@ -54,6 +54,9 @@ class Rights:
         if not self.token.admin and not _allows(self.token.publish, event_type):
             self._need(False, f"publish {event_type!r}")
 
+    def publish_any(self) -> None:
+        self._need(bool(self.token.publish), "publish anything")
+
     def subscribe(self, pattern: str) -> None:
         # Matched as plain text, a star in `pattern` can fall only under a star of the right: so the right
         # covers every type that the pattern does.

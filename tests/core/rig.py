@@ -110,15 +110,21 @@ class Rig:
 
     def node(self, *patterns, credit=100, slots=100, name=None, holding=(), **options):
         self._nodes += 1
-        node = FakeNode(self, name or f"node{self._nodes}")
-        node.request, node.answer = self.delivery.connect(self.client, node.name, holding, node, self.now)
+        node = self.connect(name or f"node{self._nodes}", holding)
         self.subscribe(*patterns, **options)
-        declared = frozenset(patterns or ["job"])
-        batches = frozenset((pattern, options["batch"]) for pattern in declared if options.get("batch"))
-        self.delivery.declare(node.request, Declared(declared, batches), slots)
-        self.delivery.set_credit(node.request, credit)
+        self.declare(node, patterns or ["job"], credit, slots, options.get("batch"))
         self.dispatch()
         return node
+
+    def connect(self, name, holding):
+        node = FakeNode(self, name)
+        node.request, node.answer = self.delivery.connect(self.client, name, holding, node, self.now)
+        return node
+
+    def declare(self, node, patterns, credit, slots, batch):
+        batches = frozenset((pattern, batch) for pattern in patterns if batch)
+        self.delivery.declare(node.request, Declared(frozenset(patterns), batches), slots)
+        self.delivery.set_credit(node.request, credit)
 
     def act(self, action, *seqs):
         actions.act_on(self.ledger, action, self.client, list(seqs), self.now)

@@ -193,7 +193,7 @@ def test_delayed_events_are_listed_counted_and_cancelled_from_the_command_line(s
     router = start_router()
     router.pull("mail", "heard")
     heard, unheard = (router.publish(event_type, delay=WEEK, key="cart-7") for event_type in ("heard", "unheard"))
-    assert router.status()["delayed"] == {"count": 2, "no_subscriber": 1}
+    assert router.status()["delayed"] == {"count": 2, "no_subscriber": 1, "timers": 0}
     assert "1 delayed event with no subscriber yet" in router.cli("status").stdout
     listed = [json.loads(line) for line in router.cli("delayed", "list", "--json").stdout.splitlines()]
     assert [(event["id"], event["subscribers"]) for event in listed] == [(heard["id"], ["mail"]), (unheard["id"], [])]

@@ -231,10 +231,10 @@ class Node(Actor):
     def _note_grants(self, send_queue):
         send = send_queue.send
 
-        def noting(grant, attempts):
+        def noting(grant, attempts, is_batch):
             self._granted[grant] = self.world.now(), self.world.wall()
             self.world.note_dead_letters()
-            send(grant, attempts)
+            send(grant, attempts, is_batch=is_batch)
 
         send_queue.send = noting
 

@@ -4,14 +4,14 @@ from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
 from tardis.core import dispatcher, remembered_ids, seq_table, submission
-from tardis.core.queue import ready
+from tardis.core.queue import offers
 from tardis.engine import unfiled
 from tardis.store.files import event_files, roster
 
 SIZES = {
     dispatcher: {"LEASE_AT_ONCE": 120},
     event_files: {"FILES_IN_FOLDER": 4, "DELETE_STALE_AT_ONCE": 2},
-    ready: {"AT_HAND": 4},
+    offers: {"SORT_AT_ONCE": 8, "STALE_ALLOWED": 2},
     remembered_ids: {"GENERATION_SIZE": 4, "FORGET_AT_ONCE": 4},
     roster: {"OUTDATED": 200},
     seq_table: {"CHUNK": 5, "UNPACKED": 1},

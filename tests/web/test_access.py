@@ -6,6 +6,7 @@ import socket
 import stat
 import subprocess
 import tomllib
+from unittest.mock import ANY
 
 import pytest
 
@@ -204,7 +205,7 @@ def test_sighup_ends_all_that_a_revoked_token_has_open_and_nothing_else(guarded)
         upload.sendall(publish[-1:])
         assert refusal(answer_on(upload)) == UNAUTHORIZED
         receive_until(stream, b"\r\n0\r\n\r\n")  # The last chunk.
-        assert kept.ask("ping") == {"op": "reply", "ref": 1}
+        assert kept.ask("ping") == {"op": "reply", "ref": 1, "clock": ANY}
     assert refusal(guarded.request("/v1/events", ORDER, token=SHOP)) == UNAUTHORIZED
     assert guarded.call("/v1/status", token=newcomer)["totals"]["published"] == 0
 

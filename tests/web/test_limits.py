@@ -3,6 +3,7 @@
 import asyncio
 import json
 from contextlib import suppress
+from unittest.mock import ANY
 
 import pytest
 from websockets.exceptions import ConnectionClosed
@@ -79,7 +80,7 @@ def test_a_frame_past_the_limit_is_refused_in_our_words_before_the_close(router)
     ping = b'{"op": "ping", "ref": 1}'.ljust(8 * MIB)
     for message in (ping + b" ", ping * 3, [ping, b" "]):
         with Node(router).greet() as node:
-            assert node.exchange(ping) == {"op": "reply", "ref": 1}
+            assert node.exchange(ping) == {"op": "reply", "ref": 1, "clock": ANY}
             with suppress(ConnectionClosed):  # The refusal may overtake the last fragment.
                 node.socket.send(message)
             assert node.receive()["error"] == {"code": "too_large", "message": "the frame exceeds 8 MiB"}
@@ -118,7 +119,7 @@ def test_connections_past_the_limit_are_told_so_while_probes_still_pass(start_ro
         assert exchange(router, head("GET", "/livez")) == (200, {"alive": True})
         crowd = [dial(router) for _ in range(100)]
         assert crowd[-1].recv(1) == b"", "far past the limit, a connection is not kept even to be told"
-        assert node.ask("ping") == {"op": "reply", "ref": 1}
+        assert node.ask("ping") == {"op": "reply", "ref": 1, "clock": ANY}
     for peer in crowd:
         peer.close()
 

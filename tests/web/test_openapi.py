@@ -129,6 +129,12 @@ def test_a_good_request_succeeds_with_the_described_answer(shared_router, api, n
         with Node(shared_router, TOKEN) as node:
             node.greet(name).ask("declare", subscriptions=[{"type": "other"}])
             node.ask("goodbye")
+    if "Schedule" in operation.name or operation.name == "client":
+        with Node(shared_router, TOKEN) as node:
+            hourly = {"type": f"schedule.{name}.{name}", "schedule": {"every": "1h"}, "rate": "1/s"}
+            node.greet(name).ask("declare", subscriptions=[hourly], limits={"max_in_flight": 9})
+            node.ask("goodbye")
+        shared_router.call(f"/v1/clients/{name}/schedules/{name}/run", {})
     if operation.name == "commit" or "State" in operation.name:
         shared_router.publish(name, key=name)
         [event] = [event for event in shared_router.pull(name, name, max=5) if event["key"] == name]
@@ -148,7 +154,7 @@ def test_streams_progress_and_cloudevents_have_their_described_shapes(shared_rou
     busy_client(shared_router, name)
     for operation in ALL:
         path, content = (
-            operation.path.format(client=name, id="", key="", file=""),
+            operation.path.format(client=name, id="", key="", file="", name=""),
             content_of(document, operation),
         )
         if operation.media_type == STREAM:

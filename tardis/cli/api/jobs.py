@@ -53,7 +53,9 @@ def total(results: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
     """Combine the routers' results: counts are added, and history reaches as far back as the shortest."""
     every = list(results.values())
     summed = every[0] | {
-        name: sum(each[name] for each in every) for name in ("count", "pending", "dead", "states") if name in every[0]
+        name: sum(each[name] for each in every)
+        for name in ("count", "expired", "pending", "dead", "states")
+        if name in every[0]
     }
     if "history_from" in summed:
         summed["history_from"] = max(filter(None, (each["history_from"] for each in every)), default=None)

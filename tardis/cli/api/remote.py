@@ -58,6 +58,9 @@ class RemoteRouter:
     async def post(self, *path: str, body: object) -> Any:
         return await self._call("POST", ["v1", *path], ANSWER_WITHIN, body=body)
 
+    async def delete(self, *path: str, query: Query | None = None) -> Any:
+        return await self._call("DELETE", ["v1", *path], ANSWER_WITHIN, query=query)
+
     def stream(
         self, method: str, *path: str, query: Query | None = None, body: object = None, accept: str = "*/*"
     ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:

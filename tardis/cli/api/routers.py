@@ -49,7 +49,10 @@ class RouterList:
     async def each(
         self, ask: Callable[[RemoteRouter], Awaitable[Result]], among: Iterable[str] | None = None
     ) -> dict[str, Result]:
-        """The answers by URL, of which there is at least one. An id or an event need not be known at every router."""
+        """The answers by URL, of which there is at least one. An id or an event need not be known at every router.
+
+        Nor is it a failure if a router says that the request is for another shard.
+        """
         answers: dict[str, Result] = {}
         unknown: list[TardisError] = []
 
@@ -60,7 +63,7 @@ class RouterList:
             except TardisError as error:
                 if not self.is_list:
                     raise
-                if error.code == "not_found":
+                if error.code in ("not_found", "wrong_shard"):
                     unknown.append(error)
                 else:
                     self.failures[url] = error

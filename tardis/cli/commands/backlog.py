@@ -16,7 +16,10 @@ from tardis_client.protocol.summaries import summarise
 PENDING_STATES = [state for state in get_args(DeliveryState) if state != "dead"]
 NOUNS = {"pending": "pending event", "dead": "dead letter"}
 COLUMNS = [
-    Column("state", lambda event: event["state"]),
+    Column(
+        "state",
+        lambda event: event["state"] + (" for {option}={value}".format_map(event["limit"]) if "limit" in event else ""),
+    ),
     Column("attempts", lambda event: f"{event['attempts']:,}"),
     Column("last error", lambda event: summarise(event["error"] or ""), "red"),
 ]

@@ -35,6 +35,8 @@ def replay(
         result = jobs.total(jobs.run(routers, _path(client_id, "replay"), body, "Counting" if dry_run else "Replaying"))
         words = f"{'Would replay' if dry_run else 'Replayed'} {some(result['count'], 'event')} to {client_id!r}."
         _report(result, words, as_json)
+        if result["expired"]:
+            say(f"Passed over {some(result['expired'], 'event')} that had expired.")
         if result["history_from"]:
             say(f"History reaches back only to {result['history_from']}.")
 

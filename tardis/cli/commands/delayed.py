@@ -13,12 +13,14 @@ from tardis.cli.shared.selection import ActionWording, Column
 
 COLUMNS = [
     Column("due", lambda event: moment(event["due"])),
+    Column("timer", lambda event: event.get("timer", "-")),
     Column("for", lambda event: ", ".join(event["subscribers"]) or "nobody yet"),
 ]
 CANCEL = ActionWording("Withdraw delayed events for everyone.", "Cancelling", "Cancelled", "Would cancel", "cancel")
 
 filter_options = selection.filter_options(
-    click.option("--no-subscriber", is_flag=True, help="Only those whose type nobody subscribes to.")
+    click.option("--no-subscriber", is_flag=True, help="Only those whose type nobody subscribes to."),
+    click.option("--timer", metavar="NAME", help="Only the timers with this name, which may hold `*`."),
 )
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from typing import Any
 
 import click
 
@@ -11,7 +12,7 @@ from tardis.cli.output.logs import start_client_logging
 from tardis.cli.output.stdout import Stdout
 from tardis.cli.output.text import json_line, say
 from tardis.cli.process.signals import stop_on_signal
-from tardis.cli.shared.subscriptions import close_unhandled
+from tardis.cli.shared.subscriptions import CommandClient, close_unhandled
 from tardis_client import Client, Event
 
 GRACE = 2.0
@@ -25,15 +26,26 @@ LOOK_EVERY = 0.1
 @since_option
 @click.option("--count", metavar="N", type=click.IntRange(min=1), help="Stop after this many events.")
 @click.option("--wait", is_flag=True, help="If the router is not up yet, wait for it.")
+@click.option("--rate", metavar="RATE", help="Set the subscription's rate, like 5/s.")
+@click.option("--max-in-flight", metavar="N", type=int, help="Set how many of its events are handled at once.")
+@click.option("--max-per-group", metavar="N", type=int, help="Set the same for each group.")
+@click.option("--priority", metavar="N", type=int, help="Set its priority. Higher goes first.")
 @url_option
 def subscribe(
-    client_id: str, types: tuple[str, ...], since: str | None, count: int | None, wait: bool, url: str | None
+    client_id: str,
+    types: tuple[str, ...],
+    since: str | None,
+    count: int | None,
+    wait: bool,
+    url: str | None,
+    **options: Any,
 ) -> None:
     """Print events as JSON lines, and ack each once its line is read.
 
-    A TYPE may hold `*`; quote it. The subscription lasts until `tardis unsubscribe`.
+    A TYPE may hold `*`; quote it. The subscription lasts until `tardis unsubscribe`. Of its options, only those
+    that are given here change.
     """
-    printer = EventPrinter(Client(client_id, url=url, concurrency=1, grace=GRACE), types, since, count)
+    printer = EventPrinter(CommandClient(client_id, url=url, concurrency=1, grace=GRACE), types, since, count, options)
     start_client_logging()
 
     async def run() -> None:
@@ -49,7 +61,9 @@ def subscribe(
 class EventPrinter:
     """Prints a client's events, and acks each only once its line is written and, from a pipe, read."""
 
-    def __init__(self, client: Client, types: tuple[str, ...], since: str | None, count: int | None) -> None:
+    def __init__(
+        self, client: Client, types: tuple[str, ...], since: str | None, count: int | None, options: dict[str, Any]
+    ) -> None:
         self._client = client
         self._count = count
         self._printed = 0
@@ -58,7 +72,7 @@ class EventPrinter:
         self._unsettled: set[tuple[int, str]] = set()
         """Events whose lines are read. One that its reader kept waiting past `handler_limit` comes again."""
         # Two handlers, run in turn. The first has a thread, so that a slow reader holds up no heartbeat or signal.
-        client.on(*types, since=since)(self._print)
+        client.on(*types, since=since, **options)(self._print)
         client.on(*types)(self._settle)
 
     async def run(self) -> None:

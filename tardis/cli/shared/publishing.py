@@ -52,6 +52,11 @@ def event_options(command: Function) -> Function:
         ),
         click.option("--delay", type=Duration(), help="Deliver it after this long, like 30s or 2h."),
         click.option("--at", metavar="TIME", callback=_time, help="Deliver it at a time, like 2030-01-31T09:00:00Z."),
+        click.option("--timer", metavar="NAME", help="Name the delayed event. It replaces one of this name and key."),
+        click.option(
+            "--expires", metavar="WHEN", help="Start no attempt after this time, or this long after it is due."
+        ),
+        click.option("--group", metavar="NAME", help="Whose event it is, such as a tenant. Groups take turns."),
         click.option(
             "--timeout",
             type=Duration(),

@@ -15,7 +15,7 @@ from tardis_client.protocol import show_shard
 
 Report = dict[str, Any]
 
-SUMS = ("published", "delivered", "acked", "failed", "pending", "in_flight", "delayed", "dead")
+SUMS = ("published", "delivered", "acked", "failed", "pending", "in_flight", "delayed", "limited", "dead", "expired")
 COUNTS = ("nodes", "published", "delivered", "acked", "pending", "in_flight", "dead")
 ROUTER_COUNTS = ("nodes", "published", "pending", "in_flight", "dead")
 SHOWN_SUBSCRIPTIONS = 10
@@ -42,7 +42,9 @@ def merged(urls: Sequence[str], reports: Mapping[str, Report]) -> Report:
     return {
         "routers": [{"url": url, "status": reports.get(url)} for url in urls],
         "totals": {name: sum(client[name] for client in clients) for name in ("nodes", *SUMS)},
-        "delayed": {name: sum(r["delayed"][name] for r in reports.values()) for name in ("count", "no_subscriber")},
+        "delayed": {
+            name: sum(r["delayed"][name] for r in reports.values()) for name in ("count", "no_subscriber", "timers")
+        },
         "attention": [*_numbering(len(urls), reports), *_labelled(reports, "attention")],
         "attention_more": sum(report["attention_more"] for report in reports.values()),
         "repairs": _labelled(reports, "repairs"),
@@ -57,7 +59,7 @@ def _client(name: str, parts: list[Report]) -> Report:
             field: sorted({each for part in parts for each in part[field]}) for field in ("subscriptions", "undeclared")
         },
         "nodes": max(part["nodes"] for part in parts),  # Each node is at every router.
-        **{count: sum(part[count] for part in parts) for count in (*SUMS, "states")},
+        **{count: sum(part[count] for part in parts) for count in (*SUMS, "states", "schedules")},
     }
 
 
@@ -143,4 +145,8 @@ def _subscriptions(client: dict[str, Any]) -> list[Text]:
     ]
     if more := len(client["subscriptions"]) - len(lines):
         lines.append(Text(f"  and {more:,} more", "dim"))
+    if client["limited"]:
+        lines.append(Text(f"  {client['limited']:,} waiting for a limit", "cyan"))
+    if client["expired"]:
+        lines.append(Text(f"  {client['expired']:,} expired", "magenta"))
     return lines

@@ -10,6 +10,12 @@ from tardis_client import Client, Refused
 from tardis_client.protocol import check_client_id, check_pattern
 
 
+class CommandClient(Client):
+    """A client that looks in on a service's id from the command line. It changes only the options that it names."""
+
+    _named_only = True
+
+
 async def end_subscriptions(routers: RouterList, client_id: str, types: Sequence[str], *, discard: bool) -> str:
     """Unsubscribe at every router, and return a sentence that says what was done."""
     body = {"types": list(map(check_pattern, types)), "discard": discard}

@@ -22,6 +22,7 @@ STATES = {
     "acked": ("acked", "green"),
     "discarded": ("discarded", "magenta"),
     "cancelled": ("cancelled", "magenta"),
+    "expired": ("expired", "magenta"),
     "finished": ("finished; history no longer says how", ""),
 }
 ACTIONS = {
@@ -30,6 +31,8 @@ ACTIONS = {
     "retried": "retried early",
     "discarded": "discarded",
     "cancelled": "cancelled",
+    "expired": "expired",
+    "batch_split": "its batch failed, and was halved",
     "due": "came due",
     "replay": "given by a replay",
     "catch_up": "given by a catch-up",
@@ -54,8 +57,11 @@ def _lines(event: dict[str, Any]) -> Iterator[Text]:
         ("router", event.get("router")),
         ("type", event["type"]),
         ("key", event["key"]),
+        ("group", event.get("group")),
+        ("timer", event.get("timer")),
         ("published", f"{moment(event['published_at'])} by {event['publisher']}"),
         ("due", event["due"] and moment(event["due"])),
+        ("expires", event.get("expires") and moment(event["expires"])),
         ("cancelled", event["cancelled_at"] and moment(event["cancelled_at"])),
         *(("header", f"{name}={value}") for name, value in event["headers"].items()),
         ("payload", event["payload"] + cut),
@@ -74,6 +80,8 @@ def _lines(event: dict[str, Any]) -> Iterator[Text]:
 def _delivery(delivery: dict[str, Any]) -> Iterator[Text]:
     words, style = STATES[delivery["state"]]
     state = words.format_map(delivery | {"due": moment(delivery.get("due", ""))})
+    if limit := delivery.get("limit"):
+        state = f"waiting for {limit['option']}={limit['value']} of {limit['subscription'] or 'the whole client id'}"
     yield Text.assemble(cell(delivery["client"], "bold"), ": ", cell(state, style))
     for step in sorted([*delivery["actions"], *delivery["attempts"]], key=lambda step: step["time"]):
         if "action" in step:

@@ -361,10 +361,12 @@ class Backlog:
         With `largest_batch` they were a batch that failed, and are to come in smaller ones. Otherwise none was started.
         """
         leased = [seq for seq in dict.fromkeys(seqs) if seq in self._leases.by_seq]
-        if not largest_batch:
+        if largest_batch:
+            self.offers.limit_batches((seq, largest_batch) for seq in self.pending_among(leased))
+        else:
             self.offers.limits.refund(leased)
         self.end_leases(leased)
-        self.offers.release(leased, largest_batch)
+        self.offers.release(leased)
         return len(leased)
 
     def fail(self, seq: int, attempts: Attempts, now: ClockReading, *, dead: bool) -> None:
@@ -421,6 +423,7 @@ class Backlog:
             added_at=self._added_at,
             groups=self._groups,
             expiries=self._expiries.times,
+            largest_batches=self.offers.largest_batches,
             held=self._held.ranks,
             leases=self._leases.by_seq,
             finished={seq: None for seq, lease in self.leases.items() if lease.batch and seq not in self._pending},
@@ -442,6 +445,8 @@ class Backlog:
             case "expiries":
                 for seq, time in rows:
                     self._expiries.add(seq, time)
+            case "largest_batches":
+                self.offers.limit_batches(rows)
             case "held":
                 for seq, rank in rows:
                     self._held.add(seq, self._keys.get(seq), rank)
@@ -456,7 +461,7 @@ class Backlog:
             case "dead":
                 self._dead.update((seq, sys.intern(event_type)) for seq, event_type in rows)
             case "pending":
-                seqs = record["seqs"]
+                seqs = list(record["seqs"])
                 self._pending.restore(seqs, types := list(map(sys.intern, record["values"])))
                 if self._by_type is not None:
                     self._by_type.update(types)

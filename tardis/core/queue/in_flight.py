@@ -137,6 +137,10 @@ class Allowance:
             self._picked[scope] += 1
             self._picked[scope, group] += 1
 
+    def forget_picks(self) -> None:
+        self._picked_loads.clear()
+        self._picked.clear()
+
     def _room_under(self, limit: Limit) -> float:
         by_rate = self._rates.starts_due(limit, self._now) if limit.interval else math.inf
         return min(by_rate, (limit.max_in_flight or math.inf) - self._in_flight.in_scope(limit.scope))

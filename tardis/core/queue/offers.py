@@ -67,6 +67,11 @@ class Offers:
         self._is_for_suspects = False
         self._cut_short = False
 
+    @property
+    def largest_batches(self) -> Mapping[int, int]:
+        """For the events of batches that failed, how large their next may be."""
+        return self._largest_batches
+
     # What it is told
 
     def set_rules(self, matcher: Matcher, rules: Rules) -> None:
@@ -101,10 +106,12 @@ class Offers:
         if self._ready.sorted or self._suspects.sorted:
             self._reconsider({NO_GROUP} if groups is None else groups)
 
-    def release(self, seqs: list[int], largest_batch: int | None) -> None:
-        """Offer these next. With `largest_batch`, they are from now on in batches of at most that size."""
-        if largest_batch:
-            self._largest_batches |= dict.fromkeys(filter(self._tables.pending.__contains__, seqs), largest_batch)
+    def limit_batches(self, sizes: Iterable[tuple[int, int]]) -> None:
+        """From now on, have each of these events in batches of at most this size."""
+        self._largest_batches.update(sizes)
+
+    def release(self, seqs: list[int]) -> None:
+        """Offer these next."""
         self._waits.try_all_again()
         self._ready.put_released(list(filterfalse(self._tables.lines.ahead.__contains__, seqs)), sort=self._sorts)
 

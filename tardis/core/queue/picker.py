@@ -168,6 +168,7 @@ class Picker:
             self._waits.begin_next(batching, self._now if is_more else None)
             return list(batch)
         self._events.put_back(firsts)
+        self._allowance.forget_picks()
         self._waits.came_short(batching, 0 if self.was_cut_short else batching.size - len(batch))
         return []
 

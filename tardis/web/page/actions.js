@@ -61,7 +61,7 @@ function eventsButton(id, path, filter, which) {
   return button(label, onclick, danger ? "small danger" : "small");
 }
 
-async function atOnce(run) {
+export async function atOnce(run) {
   try {
     toast(await run());
   } catch (error) {
@@ -92,8 +92,8 @@ export function replay(id) {
   const path = clientPath(id, "replay");
   const countFirst = async ({ type = "*", ...times }, watching) => {
     const body = { ...times, types: [type] };
-    const { count, history_from } = await job(path, { ...body, dry_run: true }, watching);
-    const reach = history_from && ` History only reaches back to ${clock(history_from)}.`;
+    const { count, expired, history_from } = await job(path, { ...body, dry_run: true }, watching);
+    const reach = [history_from && ` History only reaches back to ${clock(history_from)}.`, expired > 0 && ` It passes over ${some(expired, "expired event")}.`];
     if (!count) return { text: ["No retained event matches, other than those that it still holds.", reach] };
     return {
       text: [`${some(count, "event")} will be delivered to `, name(id), ", even those that it has acked before.", reach],

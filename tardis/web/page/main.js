@@ -16,6 +16,7 @@ import { login } from "./views/login.js";
 import { map } from "./views/map.js";
 import { overview } from "./views/overview.js";
 import { publish } from "./views/publish.js";
+import { schedules } from "./views/schedules.js";
 import { search } from "./views/search.js";
 import { tail } from "./views/tail.js";
 import { trace } from "./views/trace.js";
@@ -24,6 +25,7 @@ const SECTIONS = [
   { path: "", label: "Overview", symbol: "overview", view: overview },
   { path: "map", label: "Map", symbol: "map", view: map },
   { path: "flows", label: "Flows", symbol: "flow", shown: (status) => flowApps(status).length > 0 },
+  { path: "schedules", label: "Schedules", symbol: "clock", view: schedules, shown: (status) => Boolean(status?.clients.some((client) => client.schedules)) },
   { path: "events", label: "Events", symbol: "search", view: search },
   { path: "tail", label: "Live tail", symbol: "pulse", view: tail },
   { path: "publish", label: "Publish", symbol: "send", view: publish },

@@ -58,6 +58,7 @@ class EventRoutes:
         return reply(receipts if is_array else receipts[0])
 
     async def cancel_timer(self, request: Request) -> Response:
+        rights_of(request).publish_any()
         name, key = check_name("timer", request.path_params["name"]), read_query(request, models.WhichTimer).key
         outcome = await self._router.cancel_timer(name, key, rights_of(request).publish)
         return reply({"cancelled": await stored(outcome)})

@@ -25,8 +25,10 @@ class ScheduleRoutes:
         self._operator = operator
 
     async def list(self, request: Request) -> Response:
+        if not (rights := rights_of(request)).token.clients:
+            rights.view()
         self._operator.require_serving()
-        rights, schedules = rights_of(request), await every_schedule(self._operator)
+        schedules = await every_schedule(self._operator)
         return reply({"schedules": [each for each in schedules if rights.may_see(each["client"])]})
 
     async def run(self, request: Request) -> Response:

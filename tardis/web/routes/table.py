@@ -119,7 +119,7 @@ ENDPOINTS: dict[type[RouteGroup], list[Endpoint]] = {
         Endpoint("runSchedule", _POST + "/schedules/{name:path}/run", ScheduleRoutes.run, "Tick now", "Ticked"),
         Endpoint(
             "removeSchedule",
-            "DELETE /v1/clients/{client}/schedules/{name:path}",
+            _POST + "/schedules/{name:path}/remove",
             ScheduleRoutes.remove,
             "Remove a schedule that no live node declares",
             "Unsubscribed",

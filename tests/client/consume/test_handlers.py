@@ -239,7 +239,7 @@ async def test_a_handler_may_be_added_while_the_client_runs(node, name):
 
 async def test_a_handler_that_was_refused_subscribes_to_nothing(router, node, name):
     node.on(f"{name}.a", max_attempts=1)(print)
-    with pytest.raises(ValueError, match="differ in since or max_attempts"):
+    with pytest.raises(ValueError, match="differ in max_attempts"):
         node.on(f"{name}.b", f"{name}.a", max_attempts=2)(print)
     await started(node)
     assert router.counts(name)["subscriptions"] == [f"{name}.a"]

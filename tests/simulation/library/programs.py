@@ -27,17 +27,24 @@ class Program:
         self.client_id, self.name = client_id, name
         self.process = world.scheduler.start()
         self.closing = False
-        self._client = Client(client_id, url=world.url, concurrency=self.random.choice([1, 2, 16]))
+        self._client = self.make_client(self.random.choice([1, 2, 16]))
         self._events = 0
         self._calls = []
-        self._handling = None
-        if patterns := PATTERNS[client_id]:
-            if self.random.random() < 0.3:
-                self._handling = self.process.spawn(self._loop_over(patterns, self.random.choice([1, 4])))
-            else:
-                self._client.on(*patterns, since="earliest")(self._handle)
-                self._handling = self.process.spawn(self._client.run())
+        self._handling = self.start_handling()
+        if self._handling:
             self._calls.append(self.process.spawn(self._get_ready()))
+
+    def make_client(self, concurrency):
+        return Client(self.client_id, url=self.world.url, concurrency=concurrency)
+
+    def start_handling(self):
+        """Returns the task that handles events, if the client id has any to handle."""
+        if not (patterns := PATTERNS[self.client_id]):
+            return None
+        if self.random.random() < 0.3:
+            return self.process.spawn(self._loop_over(patterns, self.random.choice([1, 4])))
+        self._client.on(*patterns, since="earliest")(self._handle)
+        return self.process.spawn(self._client.run())
 
     @property
     def is_waiting(self):

@@ -29,6 +29,9 @@ PATIENT = {"node_timeout": 12, "reconnect_grace": 12, "ack_timeout": 12}
 
 
 class LibraryWorld:
+    program = Program
+    client_ids = tuple(PATTERNS)
+
     def __init__(self, seed):
         self.random = random = Random(seed)
         self.mild = seed % 4 == 0
@@ -82,7 +85,7 @@ class LibraryWorld:
         random = self.random
         for server in self.servers:
             server.start()
-        for client_id in random.sample(list(PATTERNS), 3):
+        for client_id in random.sample(self.client_ids, 3):
             self._start_program(client_id)
         moves = [self._publish] * 12 + [self._change_programs] * 3 + [self._change_network] * 2 + [self._end_router]
         moves += [] if self.mild else [self._freeze, self._change_disk]
@@ -96,7 +99,7 @@ class LibraryWorld:
         return [program for program in self._programs if program.process.alive and not program.closing]
 
     def _start_program(self, client_id):
-        program = Program(self, client_id, f"{client_id}{len(self._programs)}")
+        program = self.program(self, client_id, f"{client_id}{len(self._programs)}")
         self._programs.append(program)
         silently = not self.mild and self.random.random() < 0.3
         program.process.at_exit.append(partial(self.network.disconnect, program.process, silently=silently))
@@ -108,7 +111,7 @@ class LibraryWorld:
         random, programs = self.random, self._open_programs()
         move = random.choice(["start", "start", "close", "close" if self.mild else "kill"])
         if len(programs) < 2 or (move == "start" and len(programs) < MOST_PROGRAMS):
-            self._start_program(random.choice(list(PATTERNS)))
+            self._start_program(random.choice(self.client_ids))
         elif move == "kill":
             self.happened["node killed"] += 1
             random.choice(programs).process.crash()
@@ -156,16 +159,19 @@ class LibraryWorld:
                 program.publish()
             await asyncio.sleep(0.15)
 
-    async def _finish(self):
+    async def _heal(self):
         for server in self.servers:
             server.heal()
         self.network.fault_rate, self.network.slowness = 0, 0.002
         self.healed = True
-        for client_id in PATTERNS:
+        for client_id in self.client_ids:
             if all(program.client_id != client_id for program in self._open_programs()):
                 self._start_program(client_id)
         await self._until(lambda: self.scheduler.now < self.network.stalled_until, "the network is stalled")
         await self._calls_return()
+
+    async def _finish(self):
+        await self._heal()
         await self._until(lambda: self._promises().unfinished(), "never handled")
 
         # Each program that lived through the faults must still work.

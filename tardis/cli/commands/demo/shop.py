@@ -13,7 +13,10 @@ GOODS = {"teapot": 24, "umbrella": 18, "scarf": 32, "notebook": 6}
 ABOUT = {
     "shop": "publishes orders, keyed by customer; nobody takes its cart.abandoned",
     "billing": "shares the orders among three nodes, and publishes invoice.paid",
-    "mailer": "asks for a retry now and then; its review requests are delayed",
+    "mailer": "keeps to a rate, so invoices pass the newsletters, of which some expire; reminders are timers",
+    "webhooks": "calls partners, each a group, so the slow one holds up no other",
+    "analytics": "stores the orders in batches",
+    "marketing": "has two schedules, of which one sends the newsletters",
     "warehouse": "keeps failing on one order, which blocks only that customer's key",
     "accounts": "cannot book some invoices: dead letters, which pass if you resend them",
     "storefront": "has two nodes, and each hears every price.changed: a broadcast",
@@ -30,11 +33,15 @@ PICKING_ATTEMPTS = 7
 """These back-offs add up to two minutes: time enough to find the blocked key and free it yourself."""
 REVIEW_AFTER = 60
 REPORT_EVERY = 600
+REMIND_AFTER = 45
+READERS = 60
+PARTNERS = {"quick-post": 0.05, "city-bikes": 0.1, "slow-boat": 6.0}
+"""How many seconds each takes to answer."""
 
 
 async def run(url: str) -> None:
     """Until cancelled."""
-    services = [*[_billing] * 3, _mailer, _warehouse, _accounts, *[_storefront] * 2]
+    services = [*[_billing] * 3, _mailer, _warehouse, _accounts, *[_storefront] * 2, _webhooks, _analytics, _marketing]
     async with asyncio.TaskGroup() as tasks:
         for service in services:
             tasks.create_task(service(url).run())
@@ -63,6 +70,11 @@ async def _take_order(shop: Client, number: int) -> None:
         "currency": "CHF" if number % FOREIGN_EVERY == 1 else "EUR",
     }
     await shop.publish("order.placed", order, id=f"order.placed:{number}", key=customer)
+    await shop.publish("webhook.wanted", {"order": number}, group=random.choice(list(PARTNERS)), expires="1m")
+    if number % 3 == 1:  # The customer's next cart moves the reminder, and an order ends it.
+        await shop.publish("reminder.due", {"order": number}, key=customer, timer="reminder", delay=REMIND_AFTER)
+    else:
+        await shop.cancel("reminder", key=customer)
     if number % 10 == 1:
         await shop.publish("review.requested", {"order": number}, id=f"review.requested:{number}", delay=REVIEW_AFTER)
     if number % 15 == 4:
@@ -85,9 +97,13 @@ def _billing(url: str) -> Client:
 
 
 def _mailer(url: str) -> Client:
-    mailer = Client("mailer", url=url)
+    mailer = Client("mailer", url=url, rate="6/s")
 
-    @mailer.on("invoice.*", "review.requested")
+    @mailer.on("newsletter.due")
+    async def send_newsletter(event: Event) -> None:
+        await asyncio.sleep(random.uniform(0.05, 0.2))
+
+    @mailer.on("invoice.*", "review.requested", "reminder.due", priority=10)
     async def send_mail(event: Event) -> None:
         await asyncio.sleep(random.uniform(0.05, 0.2))
         if event.attempt == 1 and event.json()["order"] % 5 == 4:
@@ -132,6 +148,41 @@ def _storefront(url: str) -> Client:
         await storefront.publish("page.refreshed", {"item": change["item"], "because": event.id})
 
     return storefront
+
+
+def _webhooks(url: str) -> Client:
+    webhooks = Client("webhooks", url=url)
+
+    @webhooks.on("webhook.wanted", max_per_group=3, timeout="10s", backoff=("1m", "6h"))
+    async def call(event: Event) -> None:
+        await asyncio.sleep(PARTNERS.get(event.group or "", 0))
+
+    return webhooks
+
+
+def _analytics(url: str) -> Client:
+    analytics = Client("analytics", url=url)
+
+    @analytics.on("order.placed", batch=25, batch_wait="10s")
+    async def store(events: list[Event]) -> None:
+        log.debug("stored %d orders", len(events))
+
+    return analytics
+
+
+def _marketing(url: str) -> Client:
+    marketing = Client("marketing", url=url)
+
+    @marketing.every("30s", name="newsletter")
+    async def send_newsletters(event: Event) -> None:
+        for reader in range(READERS):
+            event.emit("newsletter.due", {"reader": reader}, expires="25s")
+
+    @marketing.cron("0 2 * * *", name="nightly", tz="Europe/Berlin")
+    async def tidy_up(event: Event) -> None:
+        await asyncio.sleep(2)
+
+    return marketing
 
 
 async def _report_now_and_then(url: str) -> None:

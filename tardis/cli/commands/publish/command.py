@@ -54,7 +54,7 @@ def publish(
     if file is not None:
         timeout = options.pop("timeout")
         if event_type is not None or any(value is not None for value in options.values()):
-            raise click.UsageError("with --file, each line has its own type, payload, id, key, headers and delay")
+            raise click.UsageError("with --file, each line has its own type, payload and options")
         # Imported here, as one event should not wait for rich to load.
         from tardis.cli.commands.publish.from_file import publish_file
 

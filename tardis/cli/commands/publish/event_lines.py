@@ -14,11 +14,11 @@ from tardis.store import event_file
 from tardis_client import TardisError
 from tardis_client._connection.shards import Shards
 from tardis_client.protocol import Invalid, Shard, check_client_id, pin_of, shard_of
-from tardis_client.protocol.events import check_event
+from tardis_client.protocol.events import EVENT_FIELDS, check_event
 
 BATCH_EVENTS = 1000
 
-FIELDS = ("type", "payload", "id", "key", "headers", "delay", "at", "publisher")
+FIELDS = (*EVENT_FIELDS, "publisher")
 _ADDED_BY_THE_ROUTER = ("seq", "published_at", "attempt", "subscribers", event_file.BOOKKEEPING)
 _FORM = 'each line, or each item of an array, must be one object like {"type": "invoice.paid", "payload": {"n": 17}}'
 
@@ -80,7 +80,8 @@ def split_by_router(
         parts: dict[str, list[EventLine]] = {url: [] for url in urls}
         for line in batch:
             try:
-                pinned = (pin := pin_of(line.event.get("key"), line.event.get("id"), None)) and shards.router_for([pin])
+                pin = pin_of(line.event.get("key") or line.event.get("timer"), line.event.get("id"), None)
+                pinned = pin and shards.router_for([pin])
             except TardisError as error:
                 yield parts
                 raise BadLine(line.number, str(error)) from None
@@ -140,6 +141,8 @@ def _checked(fields: dict[str, Any]) -> dict[str, Any]:
     for name in ("type", "payload"):
         if name not in event:
             raise Invalid(f"it has no {name!r}; {_FORM}")
+    if "seq" in fields or event_file.BOOKKEEPING in fields:  # As it was stored: if it has no time, it is due.
+        event = {name: value for name, value in event.items() if name != "timer" or "at" in event or "delay" in event}
     check_event({name: value for name, value in event.items() if name != "publisher"})
     if "publisher" in event:
         check_client_id(event["publisher"])

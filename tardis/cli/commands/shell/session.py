@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from tardis.cli.api import remote
 from tardis.cli.output.stdout import Stdout
 from tardis.cli.output.text import json_line, printable
-from tardis.cli.shared.subscriptions import close_unhandled
+from tardis.cli.shared.subscriptions import CommandClient, close_unhandled
 from tardis_client import Client, Event
 
 
@@ -85,7 +85,7 @@ class ShellSession:
         self.client = await client.__aenter__()
 
     def _new_client(self, listening: Listening) -> Client:
-        client = Client(listening.client_id, url=self.url, concurrency=1, grace=2)
+        client = CommandClient(listening.client_id, url=self.url, concurrency=1, grace=2)
 
         async def show(event: Event) -> None:
             try:

@@ -13,6 +13,7 @@ const KINDS = {
   failing: { tone: "warn", symbol: "again", tab: "pending", query: { state: "failing" } },
   no_nodes: { tone: "warn", symbol: "power" },
   undeclared: { tone: "warn", symbol: "warning" },
+  schedule: { tone: "warn", symbol: "clock" },
   growing: { tone: "warn", symbol: "rising", tab: "pending" },
   paused: { tone: "info", symbol: "pause" },
   untaken: { tone: "quiet", symbol: "info" },
@@ -29,7 +30,7 @@ function item({ kind, client, type, message }) {
   const { tone, symbol, tab, query } = KINDS[kind];
   const href = client ? clientLink(client, tab, query) : type && link(["events"], { type });
   const content = [h("span.symbol", { class: tone }, icon(symbol)), h("span", h("strong", client ?? type ?? "Storage"), " ", h("span", message))];
-  return h("li", { key: `${kind} ${client ?? type}` }, h("a", { href }, content, href && icon("next")));
+  return h("li", { key: `${kind} ${client ?? type} ${kind === "schedule" ? message : ""}` }, h("a", { href }, content, href && icon("next")));
 }
 
 /** Losses come first and apart, so that later harmless repairs cannot push them out of sight. */

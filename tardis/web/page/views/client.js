@@ -11,6 +11,8 @@ import { clientLink, link } from "../routes.js";
 import { condition, UNDECLARED } from "./clients.js";
 import { errorLine, eventCell } from "./event-parts.js";
 import { held } from "./held.js";
+import { limitLines } from "./limits.js";
+import { scheduleCard } from "./schedules.js";
 
 /** The router counts the events behind a blocked key up to here. */
 const LINE_COUNTED = 10_000;
@@ -44,7 +46,7 @@ function counts(client) {
   return h(
     "div.tiles",
     tile("Published", count(client.published), some(Object.keys(client.publishes).length, "type")),
-    tile("Delivered", count(client.delivered), `${count(client.failed)} failed`),
+    tile("Delivered", count(client.delivered), `${count(client.failed)} failed${client.expired ? ` · ${short(client.expired)} expired` : ""}`),
     tile("Acked", count(client.acked), `${count(client.in_flight)} in flight`),
     tile("Pending", count(client.pending), `${short(client.backing_off)} to retry · ${short(client.delayed)} delayed`),
     tile("Oldest pending", client.oldest_pending_at ? age(client.oldest_pending_at) : "–", client.oldest_pending_at ? "since it was due" : "nothing is waiting"),
@@ -55,6 +57,7 @@ function counts(client) {
 function summary(client) {
   return [
     client.blocked_keys.length > 0 && blockedKeys(client),
+    client.schedules > 0 && scheduleCard(client.id),
     h(
       "div.halves",
       subscriptions(client),
@@ -78,10 +81,11 @@ function blockedKeys({ id, blocked_keys }) {
   return card("Blocked keys", { aside }, table("blocked", columns, blocked_keys, ({ event }) => event.seq));
 }
 
-function subscriptions({ id, subscriptions, undeclared, paused, max_attempts }) {
+function subscriptions({ id, subscriptions, undeclared, paused, max_attempts, limits }) {
   const about = (pattern) => [
     h("div.chips", h("span.name.strong", pattern), (paused.includes(pattern) || paused.includes("*")) && badge("info", "Paused")),
     h("small", max_attempts[pattern] ? `Dead after ${some(max_attempts[pattern], "attempt")}` : "Retries until acked"),
+    limitLines(id, pattern, limits.subscriptions[pattern]),
     undeclared.includes(pattern) && h("small.toned.warn", `${UNDECLARED}.`),
   ];
   const actions = (pattern) =>
@@ -93,7 +97,8 @@ function subscriptions({ id, subscriptions, undeclared, paused, max_attempts }) 
     { label: "Type", kind: "lead", cell: about },
     { label: "Actions", kind: "actions", cell: actions },
   ];
-  return card("Subscriptions", {}, subscriptions.length ? table("", columns, subscriptions, String) : empty("It subscribes to nothing"));
+  const overAll = Object.keys(limits.client.options).length > 0 && h("div.over-all", h("strong", "All types together"), limitLines(id, null, limits.client));
+  return card("Subscriptions", {}, overAll, subscriptions.length ? table("", columns, subscriptions, String) : empty("It subscribes to nothing"));
 }
 
 function nodes({ nodes, node_list }) {

@@ -56,6 +56,7 @@ export function condition(client) {
   return [
     client.paused.length > 0 && badge("info", client.paused.includes("*") ? "Paused" : "Partly paused"),
     client.backing_off > 0 && badge("warn", "Failing"),
+    client.limited > 0 && badge("info", "At a limit"),
     client.catching_up && badge("info", "Catching up"),
   ];
 }

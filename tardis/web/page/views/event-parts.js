@@ -4,6 +4,7 @@ import { h } from "../dom.js";
 import { count, dueIn } from "../format.js";
 import { badge, moment, name, none, table } from "../parts.js";
 import { clientLink, link, traceLink } from "../routes.js";
+import { limitWords } from "./limits.js";
 
 /** How much of each payload a list asks for. */
 export const PREVIEW = 160;
@@ -20,13 +21,15 @@ export const STATES = {
   acked: ["good", "Acked"],
   discarded: ["quiet", "Discarded"],
   cancelled: ["quiet", "Cancelled"],
+  expired: ["quiet", "Expired"],
   finished: ["quiet", "Finished"],
 };
 
 export const stateBadge = (state) => badge(...STATES[state]);
 
 /** What an unfinished event is waiting for, where the state alone does not say. */
-export function waitingFor(id, { state, node, due, behind }) {
+export function waitingFor(id, { state, node, due, behind, limit }) {
+  if (limit) return limitWords(limit);
   if (state === "in_flight") return ["on ", name(node)];
   if (state === "blocked") return ["behind ", h("a", { href: clientLink(id, "pending", { seq: behind }) }, `seq ${behind}`)];
   return due && `${state === "delayed" ? "due" : "next try"} ${dueIn(due)}`;

@@ -30,7 +30,7 @@ const SUBSCRIBER_FIELD = { name: "no_subscriber", label: "Subscribers", options:
 const LISTS = {
   pending: { title: "Pending events", noun: "pending event", fields: [...FIELDS, STATE_FIELD] },
   dead: { title: "Dead letters", noun: "dead letter", fields: FIELDS },
-  delayed: { title: "Not yet due", noun: "delayed event", fields: [...FIELDS, SUBSCRIBER_FIELD] },
+  delayed: { title: "Not yet due", noun: "delayed event", fields: [...FIELDS, { name: "timer", label: "Timer", placeholder: "reminder:*" }, SUBSCRIBER_FIELD] },
 };
 
 export const held = (client, list) => listCard(client.id, list, clientPath(client.id, list), columns(client.id, list));
@@ -67,10 +67,11 @@ function asBody({ id, seq, older_than, ...same }) {
 const FIRST_COLUMNS = [
   { label: "Event", kind: "lead", cell: eventCell },
   { label: "Published", kind: "time", cell: ({ published_at }) => (published_at ? moment(published_at) : none()) },
-  { label: "Key", cell: keyCell },
+  { label: "Key", cell: (event) => [keyCell(event), event.group && h("small", "group ", h("span.name", event.group))] },
 ];
 const DELAYED_COLUMNS = [
   ...FIRST_COLUMNS,
+  { label: "Timer", cell: ({ timer }) => (timer ? h("span.name", timer) : none()) },
   { label: "Due", kind: "time", cell: ({ due }) => [moment(due), h("small", dueIn(due))] },
   { label: "Will go to", kind: "wide", cell: ({ subscribers }) => recipients(subscribers, "Nobody yet") },
   { label: "Payload", kind: "wide payload", cell: payloadCell },

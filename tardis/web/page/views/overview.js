@@ -32,9 +32,9 @@ export function overview(status) {
 }
 
 /** Beside the heading, where their coming and going moves nothing on a wide screen. */
-function delayedLinks({ count: all, no_subscriber }) {
+function delayedLinks({ count: all, no_subscriber, timers }) {
   const to = (label, query) => h("a.button.small", { href: link(["delayed"], query) }, label);
-  return all > 0 && buttons(to(some(all, "delayed event")), no_subscriber > 0 && to(`${count(no_subscriber)} with no subscriber yet`, { no_subscriber: true }));
+  return all > 0 && buttons(to(some(all, "delayed event")), timers > 0 && to(some(timers, "timer"), { timer: "*" }), no_subscriber > 0 && to(`${count(no_subscriber)} with no subscriber yet`, { no_subscriber: true }));
 }
 
 function activity(status) {

@@ -59,6 +59,8 @@ export function publish(status) {
           field({ name: "key", label: "Key", placeholder: "Optional", hint: "Events with one key are handled in order." }),
           field({ name: "id", label: "Event id", placeholder: "Optional", hint: "Sending an id again makes no second event." }),
           h("div.pair", field({ name: "delay", label: "Delay in seconds", type: "number", min: 0, step: "any", placeholder: "0" }), field({ name: "publisher", label: "Publisher", placeholder: "http" })),
+          h("div.pair", field({ name: "timer", label: "Timer", placeholder: "Optional" }), field({ name: "expires", label: "Expires after", placeholder: "Never, or like 10m" })),
+          field({ name: "group", label: "Group", placeholder: "Optional", hint: "Groups, such as tenants, take turns." }),
           field({ name: "headers", label: "Headers", rows: 3, placeholder: "name: value, one a line" }),
         ),
         h("footer", h("button.button.primary", { "aria-disabled": state.sending && "true" }, icon("send"), "Publish"), h("div", { role: "status" }, outcome(state))),

@@ -14,7 +14,7 @@ const PREVIEW = 20_000;
 const DELIVERIES_SHOWN = 20;
 /** The page's clock may be ahead of the router's, so a trace is read often until this long after the due time. */
 const PAST_DUE = 10_000;
-const FINISHED = ["acked", "discarded", "cancelled", "finished"];
+const FINISHED = ["acked", "discarded", "cancelled", "expired", "finished"];
 
 const OUTCOMES = {
   running: ["info", "clock", "is running"],
@@ -33,6 +33,8 @@ const ACTIONS = {
   retried: ["info", "again", "Retried early"],
   discarded: ["quiet", "bin", "Discarded"],
   cancelled: ["quiet", "bin", "Cancelled for every client id"],
+  expired: ["quiet", "clock", "Expired"],
+  batch_split: ["warn", "fork", "Its batch failed, and was halved"],
   due: ["quiet", "clock", "Became due"],
   replay: ["info", "again", "Replayed"],
   catch_up: ["info", "again", "Caught up by a new subscription"],
@@ -50,7 +52,7 @@ export function trace(id) {
     loaded(found, (event) =>
       h(
         "div.trace",
-        h("div.stack", event.history_from && forgotten(event), delay(event), event.note ? untaken(event) : deliveries(event)),
+        h("div.stack", event.history_from && forgotten(event), delay(event), event.deliveries.length ? deliveries(event) : untaken(event)),
         h("div.stack", facts(event), payloadCard(event, exact)),
       ),
     ),
@@ -62,7 +64,7 @@ function forgotten({ history_from }) {
 }
 
 function delay(event) {
-  if (event.cancelled_at) return notice("info", ["Cancelled for every client id at ", moment(event.cancelled_at), "."]);
+  if (event.cancelled_at) return notice("info", ["Cancelled for every client id at ", moment(event.cancelled_at), ". ", event.deliveries.length > 0 && event.note]);
   return isDelayed(event) && notice("info", ["Delayed until ", moment(event.due), `, ${dueIn(event.due)}.`], cancelButton(event));
 }
 
@@ -75,7 +77,10 @@ function facts(event) {
     ["Publisher", h("a.name", { href: clientLink(event.publisher) }, event.publisher)],
     ["Published", moment(event.published_at)],
     event.due && ["Due", moment(event.due)],
+    event.expires && ["Expires", moment(event.expires)],
     ["Key", keyCell(event)],
+    event.group && ["Group", name(event.group)],
+    event.timer && ["Timer", name(event.timer)],
     ["Seq", event.seq],
   ];
   return [card("Event", { aside: copyButton("the event id", event.id) }, list(rows)), headers.length > 0 && card("Headers", {}, list(headers))];
