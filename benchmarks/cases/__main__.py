@@ -10,6 +10,7 @@ import click
 
 from benchmarks import machine, report
 from benchmarks.cases import bystanders, flows, growth, steady, traffic
+from benchmarks.cases.options import each_option, limited_backlog, promptness
 from benchmarks.cases.rig import Options, Row
 from benchmarks.systems import tardis
 from benchmarks.trial import run
@@ -20,6 +21,9 @@ CASES = {
     "keys": traffic.keys,
     "large": traffic.large,
     "http": traffic.http,
+    "options": each_option,
+    "limited": limited_backlog,
+    "promptness": promptness,
     "connections": bystanders.connections,
     "console": bystanders.console,
     "absent": growth.million,

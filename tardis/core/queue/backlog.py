@@ -72,7 +72,7 @@ class Backlog:
         self._held = HeldEvents()
         self._attempts: dict[int, bytes] = {}
         self._blocking: dict[int, None] = {}  # those that have failed and hold up others of their key
-        self._groups: dict[int, str] = {}
+        self._groups = SeqTable[str](list, ordered=False)
         self._expiries = Expiries()
         self._timeouts: Timers[int] = Timers()  # of pulled leases, on the steady clock
         self._by_type: Counter[str] | None = None  # The pending events are counted only where limits hold some back.
@@ -170,7 +170,7 @@ class Backlog:
 
     def wait_of(self, seq: int, now: ClockReading) -> Wait | None:
         """The limit, if there is one, that holds back an event whose state is "waiting"."""
-        return self.offers.wait_for(self.rule_of(seq), self._groups.get(seq, NO_GROUP), now.wall)
+        return self.offers.wait_for(self.rule_of(seq), self._groups.get(seq) or NO_GROUP, now.wall)
 
     def count_unleased(self) -> Counter[PatternSet]:
         """The pending events that no node holds, by their subscriptions. It is empty without limits or batches."""
@@ -251,11 +251,8 @@ class Backlog:
         self._pending.add(seqs, types)
         if self._by_type is not None:
             self._by_type.update(types)
-        for seq in filter(options.__contains__, seqs) if options else ():
-            if group := options[seq].get("group"):
-                self._groups[seq] = sys.intern(group)
-            if expires := options[seq].get("expires"):
-                self._expiries.add(seq, unstamp(expires))
+        if options:
+            self._add_options({seq: options[seq] for seq in seqs if seq in options})
         self._keys.update(zip(compress(seqs, keys), filter(None, keys), strict=True))
         self._hold_or_join_lines(seqs, seqs)
 
@@ -302,7 +299,9 @@ class Backlog:
             finished += [seq for seq in seqs if self._dead.pop(seq, None)]
         for seq in seqs if len(finished) < len(seqs) else ():
             self._delayed.exclude(self._client_id, seq)
-        for table in (self._attempts, self._added_at, self._groups):
+        if self._groups:
+            self._groups.pop_many(finished)
+        for table in (self._attempts, self._added_at):
             for seq in finished if table else ():
                 table.pop(seq, None)
         self._stop_waiting(finished)
@@ -417,11 +416,11 @@ class Backlog:
 
     def dump(self) -> Dump:
         return Dump(
+            self._groups.copy(),
             self._pending.copy(),
             keys=self._keys,
             attempts=self._attempts,
             added_at=self._added_at,
-            groups=self._groups,
             expiries=self._expiries.times,
             largest_batches=self.offers.largest_batches,
             held=self._held.ranks,
@@ -441,7 +440,7 @@ class Backlog:
             case "added_at":
                 self._added_at.update((seq, sys.intern(time)) for seq, time in rows)
             case "groups":
-                self._groups.update((seq, sys.intern(group)) for seq, group in rows)
+                self._groups.restore(record["seqs"], list(map(sys.intern, record["values"])))
             case "expiries":
                 for seq, time in rows:
                     self._expiries.add(seq, time)
@@ -504,6 +503,13 @@ class Backlog:
         if time:
             self._added_at[event.seq] = time
         self.add([event.seq], [event.type], [event.key], {event.seq: event.options} if event.options else {})
+
+    def _add_options(self, options: Mapping[int, EventOptions]) -> None:
+        groups = {seq: sys.intern(own["group"]) for seq, own in options.items() if "group" in own}
+        self._groups.add(list(groups), groups.values())
+        for seq, own in options.items():
+            if "expires" in own:
+                self._expiries.add(seq, unstamp(own["expires"]))
 
     def _pop_pending(self, seqs: Sequence[int]) -> list[str | None]:
         types = self._pending.pop_many(seqs)

@@ -8,12 +8,15 @@ from tardis.core.queue.attempts import Attempts
 from tardis.pointers import Pointer
 from tardis.records import Json
 
+Chunks = Iterator[tuple[list[int], Iterable[str]]]
+
 
 class Dump:
     """A flat copy of a backlog's tables, which another thread can turn into records for `Backlog.restore`."""
 
-    def __init__(self, pending: Iterator[tuple[list[int], Iterable[str]]], **tables: Mapping[int, Any]) -> None:
-        self._pending = pending
+    def __init__(self, groups: Chunks, pending: Chunks, **tables: Mapping[int, Any]) -> None:
+        # The pending events come last: where one stands depends on all the other tables.
+        self._chunked = {"groups": groups, "pending": pending}
         self._tables = {name: columns_of(table) for name, table in tables.items() if table}
 
     def failure_records(self) -> Iterator[Pointer]:
@@ -29,5 +32,6 @@ class Dump:
                 elif table == "leases":
                     values = [lease[:-1] for lease in values]  # A deadline means nothing after a restart.
                 yield {"op": table, "seqs": seqs, "values": values}
-        for seqs, types in self._pending:  # They come last: where an event stands depends on all the other tables.
-            yield {"op": "pending", "seqs": seqs, "values": list(types)}
+        for table, chunks in self._chunked.items():
+            for seqs, names in chunks:
+                yield {"op": table, "seqs": seqs, "values": list(names)}

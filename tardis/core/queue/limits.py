@@ -9,6 +9,7 @@ from tardis.core.queue.in_flight import Allowance, InFlight
 from tardis.core.queue.leases import Lease
 from tardis.core.queue.rates import Rates
 from tardis.core.queue.rules import Limit, Rule
+from tardis.core.seq_table import SeqTable
 from tardis.records import Json
 
 LimitName = Literal["rate", "max_in_flight", "max_per_group", "batch"]
@@ -28,7 +29,7 @@ class Limits:
     """Keeps the counts on which an id's limits depend in step with its leases."""
 
     def __init__(
-        self, leases: Mapping[int, Lease], groups: Mapping[int, str], rules_of: Callable[[list[int]], list[Rule]]
+        self, leases: Mapping[int, Lease], groups: SeqTable[str], rules_of: Callable[[list[int]], list[Rule]]
     ) -> None:
         self._leases = leases
         self._groups = groups
@@ -100,7 +101,8 @@ class Limits:
 
     def _count(self, seqs: list[int], lease: Lease) -> None:
         if self._groups:
-            self._in_flight.start_groups({seq: group for seq in seqs if (group := self._groups.get(seq))})
+            groups = zip(seqs, self._groups.get_many(seqs), strict=True)
+            self._in_flight.start_groups({seq: group for seq, group in groups if group})
         if not (self._in_force or lease.batch):
             return
         limits = {seq: rule.limits for seq, rule in zip(seqs, self._rules_of(seqs), strict=True)}

@@ -36,7 +36,7 @@ class Tables(NamedTuple):
     reasons: tuple[Mapping[int, object], ...]
     """An event that is in one of these is not offered. That of the events behind another of their key is the last."""
     attempts: Mapping[int, bytes]
-    groups: Mapping[int, str]
+    groups: SeqTable[str]
     leases: Mapping[int, Lease]
     lines: KeyLines
     expiries: Expiries
@@ -59,7 +59,7 @@ class Offers:
         self._tables = tables
         self._ready = ReadyQueue(self._by_place, tables.groups)
         self._suspects = ReadyQueue(self._by_place, tables.groups)
-        self._priorities = InheritedPriorities(tables.lines.ahead, lambda seq: self.rules_of([seq])[0].priority)
+        self._priorities = InheritedPriorities(tables.lines.ahead, self._own_priorities)
         self._largest_batches: dict[int, int] = {}
         self._waits = BatchWaits()
         self._turns = Turns()
@@ -170,7 +170,7 @@ class Offers:
         queue = self._suspects if self._is_for_suspects else self._ready
         if firsts := list(filterfalse(self._tables.lines.ahead.__contains__, seqs)):
             queue.put_released(firsts, sort=self._sorts)
-            self._reconsider({self._tables.groups.get(seq, NO_GROUP) for seq in firsts})
+            self._reconsider({group or NO_GROUP for group in self._tables.groups.get_many(firsts)})
 
     def was_cut_short(self) -> bool:
         """Whether a `take` since the last call gave up early, to keep the router responsive."""
@@ -218,12 +218,15 @@ class Offers:
         event_type = follower and self._type_if_free(follower, self._tables.reasons[:-1])
         if not follower or not event_type or self._is_suspect(follower):
             return None
-        return follower, self._place_of(follower, event_type), self._tables.groups.get(follower, NO_GROUP)
+        return follower, self._place_of(follower, event_type), self._tables.groups.get(follower) or NO_GROUP
 
     @property
     def _sorts(self) -> bool:
         """Whether anything but the order of arrival has a say."""
         return not self.rules.keep_stored_order or bool(self._tables.groups)
+
+    def _own_priorities(self, seqs: list[int]) -> list[int]:
+        return [rule.priority for rule in self.rules_of(seqs)]
 
     def _suits(self, declared: frozenset[str]) -> Callable[[PatternSet], bool]:
         """A test of an event's patterns: whether the node declared one, and none is paused."""

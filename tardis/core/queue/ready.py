@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tardis.core.queue.fifo import Fifo
 from tardis.core.queue.groups import NO_GROUP, GroupQueue, Load
 from tardis.core.queue.matcher import PatternSet
+from tardis.core.seq_table import SeqTable
 
 SKIPS_AT_ONCE = 4096
 
@@ -32,7 +33,7 @@ class ReadyQueue:
     An entry is a hint. Nothing is removed when an event is acked late or discarded, so whoever takes one checks it.
     """
 
-    def __init__(self, by_place: Callable[[list[int]], ByPlace], groups: Mapping[int, str]) -> None:
+    def __init__(self, by_place: Callable[[list[int]], ByPlace], groups: SeqTable[str]) -> None:
         """`by_place` leaves out the events that are not pending."""
         self._by_place = by_place
         self._groups = groups
@@ -123,8 +124,8 @@ class ReadyQueue:
         for place, own in by_place.items():
             queue = self._sorted.get(place) or self._sorted.setdefault(place, GroupQueue())
             by_group: dict[str, list[int]] = {} if self._groups else {NO_GROUP: own}
-            for seq in own if self._groups else ():
-                by_group.setdefault(self._groups.get(seq, NO_GROUP), []).append(seq)
+            for seq, group in zip(own, self._groups.get_many(own), strict=True) if self._groups else ():
+                by_group.setdefault(group or NO_GROUP, []).append(seq)
             for group, some in by_group.items():
                 put(queue, group, some)
             self._count_sorted += len(own)

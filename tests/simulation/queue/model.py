@@ -69,11 +69,9 @@ class Model:
             ready = [event for event in self.line if self._is_surely_on_offer(event, name, now)]
             single = [event for event in ready if not self._batch_size(event, name)]
             assert not single, f"{name} has room, and is not offered {single}"
-            for scope, count in Counter(
-                self._scope(event) for event in ready if event.largest_batch == math.inf
-            ).items():
-                size = max(self._batch_size(event, name) for event in ready if self._scope(event) == scope)
-                assert count < size, f"{name} has room, and is not offered a full batch of {ready}"
+            batches = Counter(self._batch_of(event, name) for event in ready)
+            full = [batch for batch, count in batches.items() if count >= batch[0]]
+            assert not full, f"{name} has room, and is not offered a full batch of {ready}"
 
     # What the options say
 
@@ -88,8 +86,11 @@ class Model:
         named = [(self.options[p].get("scope", p), self.options[p]) for p in (*self.patterns(event), WHOLE_ID)]
         return [each for each in named if each[1].keys() & {"rate", "max_in_flight", "max_per_group"}]
 
-    def _scope(self, event):
-        return next(self.options[p].get("scope", p) for p in self.patterns(event) if "batch" in self.options[p])
+    def _batch_of(self, event, name):
+        """Equal for the events that may share a batch at this node. It begins with the size."""
+        (pattern,) = [pattern for pattern in self.patterns(event) if "batch" in self.options[pattern]]
+        options, is_split = self.options[pattern], event.largest_batch < math.inf
+        return self._batch_size(event, name), options.get("scope", pattern), not is_split and options["batch_wait"]
 
     def _batch_size(self, event, name):
         node = self.nodes[name]

@@ -161,7 +161,7 @@ class QueueWorld:
         self._step(lambda: self._connect("last", {p for each in DECLARED for p in each} | {TICKS}, 8, 8, 9))
         for _ in range(3000):
             self._step(lambda: self._work(["ack"]))
-            if not self._pending() and not len(self.rig.ledger.delayed):
+            if all(event.type == TICKS for event in self.model.line) and not self.model.delayed:
                 return
             self._step(lambda: self.rig.wait(0.25))
         raise AssertionError(f"never delivered: {self.model.line}")
@@ -175,5 +175,5 @@ def _state(ledger):
             rows += [(record["op"], *row) for row in zip(*list(record.values())[1:], strict=True)]
         elif record["op"] != "ledger":
             rows.append(record)
-    unordered = [row for row in rows if "live" in row or "leases" in row]
+    unordered = [row for row in rows if any(op in row for op in ("live", "leases", "groups"))]
     return [row for row in rows if row not in unordered] + sorted(unordered)
