@@ -91,6 +91,7 @@ def test_past_the_limit_client_ids_share_one_label(start_router):
 
 
 def test_the_alert_rules_and_the_manual_name_the_metrics_that_exist(service, shared_router):
+    shared_router.pull("reports", "schedule.reports.nightly", schedule={"cron": "@daily"})
     served = {name for name in metrics(shared_router) if name.startswith("tardis_")}
     in_alerts = set(re.findall(r"\btardis_\w+", ALERTS.read_text()))
     assert in_alerts

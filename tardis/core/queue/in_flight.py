@@ -133,9 +133,9 @@ class Allowance:
 
     def pick(self, limits: tuple[Limit, ...], group: str) -> None:
         self._picked_loads[group] = self._picked_loads.get(group, 0) + 1
-        for scope in {limit.scope for limit in limits}:
-            self._picked[scope] += 1
-            self._picked[scope, group] += 1
+        for limit in limits:
+            self._picked[limit.scope] += 1
+            self._picked[limit.scope, group] += 1
 
     def forget_picks(self) -> None:
         self._picked_loads.clear()

@@ -57,12 +57,13 @@ class Rules:
         self._subscriptions = subscriptions
         self._shard = shard or Shard(0, 1)
         self._cache: dict[PatternSet, Rule] = {}
-        self.limits = {
-            pattern: self._limit(options.scope or pattern, options)
-            for pattern, options in {WHOLE_ID: whole_id, **subscriptions}.items()
-            if options.has_limit
-        }
-        """By pattern, and under `WHOLE_ID`."""
+        self.limits: dict[str, Limit] = {}
+        """By pattern, and under `WHOLE_ID`. Patterns that were declared together share one while they agree."""
+        shared: dict[Limit, Limit] = {}
+        for pattern, options in sorted({WHOLE_ID: whole_id, **subscriptions}.items()):
+            if options.has_limit:
+                declared = self._limit(options.scope or pattern, options)
+                self.limits[pattern] = shared.setdefault(declared, declared._replace(scope=pattern))
         self.priorities = {pattern: each.priority for pattern, each in subscriptions.items() if each.priority}
         self.batchings = {
             pattern: Batching(each.scope or pattern, each.batch, DEFAULT_BATCH_WAIT if wait is None else wait)

@@ -47,6 +47,7 @@ class Model:
         """For each scope, the time and the grant of each start since its options last changed."""
         self.last_start = {}
         self.ticks = []
+        self._limits_of = {}
         self._since_passed_over = Counter()
 
     def read(self, record):
@@ -83,8 +84,7 @@ class Model:
 
     def limits(self, event):
         """The scope and the options of each limit that it is under."""
-        named = [(self.options[p].get("scope", p), self.options[p]) for p in (*self.patterns(event), WHOLE_ID)]
-        return [each for each in named if each[1].keys() & {"rate", "max_in_flight", "max_per_group"}]
+        return [self._limits_of[each] for each in (*self.patterns(event), WHOLE_ID) if each in self._limits_of]
 
     def _batch_of(self, event, name):
         """Equal for the events that may share a batch at this node. It begins with the size."""
@@ -106,10 +106,7 @@ class Model:
         return self._calls(lambda event: any(each == scope for each, _ in self.limits(event)))
 
     def _in_group(self, scope, group):
-        def fits(event):
-            return any(each == scope and "max_per_group" in options for each, options in self.limits(event))
-
-        return self._calls(lambda event: event.group == group and fits(event))
+        return self._calls(lambda event: event.group == group and any(each == scope for each, _ in self.limits(event)))
 
     def _slots_taken(self, name):
         return self._calls(lambda e: e.lease["node"] == name and ("batch" in e.lease or self.limits(e)))
@@ -269,7 +266,10 @@ class Model:
         self._set_options(WHOLE_ID, record["options"])
 
     def _set_options(self, pattern, options):
-        self.options[pattern] = options
+        self.options[pattern], self._limits_of, scopes = options, {}, {}
+        for each, own in sorted(self.options.items()):
+            if any(limits := tuple(map(own.get, ("rate", "max_in_flight", "max_per_group")))):
+                self._limits_of[each] = scopes.setdefault((own.get("scope", each), limits), each), own
         self.starts.clear()
         self._since_passed_over.clear()
 
