@@ -219,6 +219,8 @@ class Fail(ForClient):
     wait: float
     dead: bool
     error: str | None
+    split: NotRequired[int]
+    """For an event of a batch whose lease ran out: how large its next batch may be."""
 
 
 Action = Literal["hurry", "bury", "resend", "discard"]

@@ -17,11 +17,12 @@ from typing import Any, Generic, Self, TypeVar
 
 from tardis_client._consume import django_orm
 from tardis_client._consume.handlers import IN_HANDLER
+from tardis_client._consume.lateness import NotStarted
 from tardis_client._node.lifecycle import Lifecycle
 from tardis_client._node.node import LocalNode
 from tardis_client._process import background
 from tardis_client.errors import Duration, seconds
-from tardis_client.events import Event, end_staging
+from tardis_client.events import Event, end_staging, has_expired
 from tardis_client.protocol import MAX_CREDIT, Frame
 
 Item = TypeVar("Item")
@@ -162,9 +163,12 @@ class Iteration:
                 async with asyncio.timeout(self._within):
                     await self._until_offered(self._size, node)
         decisions, self._offered = self._offered[: self._size], self._offered[self._size :]
-        return [
-            decision for decision in decisions if not decision.returned.done()
-        ]  # Or it waited past `handler_limit` or the grace.
+        now = node.loop.time()
+        for decision in [each for each in decisions if has_expired(each.event, now)]:
+            decision.decide(NotStarted())
+            decision.report()
+        # The others that are done have waited past `handler_limit` or the grace.
+        return [decision for decision in decisions if not decision.returned.done()]
 
     async def _until_offered(self, count: int, node: LocalNode) -> None:
         while len(self._offered) < count and not node.ended.done() and not (self._offered and node.closing.done()):

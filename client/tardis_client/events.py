@@ -234,3 +234,8 @@ def _new_event(event: NewEvent | tuple[str, object] | Mapping[str, Any]) -> NewE
         case {"type": _, "payload": _} if NewEvent.__dataclass_fields__.keys() >= event.keys():
             return NewEvent(**event)
     raise InvalidEvent("each event must be a NewEvent, a dict of its fields, or a (type, payload) pair", "invalid")
+
+
+def has_expired(event: Event, now: float) -> bool:
+    """Whether the event's time to start has passed. `now` is on the clock of its node's event loop."""
+    return "deadline" in event._fields and event._fields["deadline"] <= now

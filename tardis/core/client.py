@@ -13,7 +13,7 @@ from tardis.core.history import CatchUp, PastEvent, Span
 from tardis.core.options import Options
 from tardis.core.queue.backlog import Backlog
 from tardis.core.queue.leases import Lease
-from tardis.core.queue.rules import Rules
+from tardis.core.queue.rules import WHOLE_ID, Rules
 from tardis.core.schedules import Schedule
 from tardis.pointers import Pointer
 from tardis.records import EventOptions, Json
@@ -158,6 +158,8 @@ class ClientId:
                 ended=unstamp(record["time"]),
                 wait=record["wait"],
             )
+            if "split" in record:
+                self.backlog.offers.limit_batches([(seq, record["split"])])
             self.backlog.fail(seq, attempts.with_note(record["grant"], pointer), now, dead=record["dead"])
             self.counts.failed += 1
 
@@ -208,6 +210,11 @@ class ClientId:
 
     def subscription_records(self) -> Json:
         return {pattern: each.as_record() for pattern, each in self.subscriptions.items()}
+
+    def roster_entry(self) -> Json:
+        """Its subscriptions, and under the empty pattern, its own limits if it has any."""
+        limits = self.options.as_record()
+        return self.subscription_records() | ({WHOLE_ID: limits} if limits else {})
 
     def as_record(self) -> Json:
         """The id's own record in a checkpoint. Those of its backlog follow it."""

@@ -63,6 +63,7 @@ class Delivery:
         self._wall_ahead_by = now.wall - now.steady
         for client in self._ledger.clients.values():
             self.settler.renew(client, list(client.backlog.leases), now)
+            client.backlog.offers.end_batch_waits()
             client.backlog.start_timeouts([seq for seq, lease in client.backlog.leases.items() if lease.pulled], now)
             for name, held in client.backlog.leased_to.items():
                 node = self._add_node(client, name, client.backlog.leases[next(iter(held))].pulled, now)
@@ -179,6 +180,7 @@ class Delivery:
             if client.backlog.next_expiry() <= now.wall:
                 expiries_left -= self.settler.expire(client, expiries_left, now)
             next_tick = self.scheduler.advance(client, now) if client.timings else math.inf
+            client.backlog.offers.note_time(now.wall)
             for name in client.backlog.take_freed_nodes():
                 if name in group.nodes:
                     group.requests.line_up(*group.nodes[name].requests)
@@ -240,25 +242,28 @@ class Delivery:
             expired.append((seq, group.nodes[lease.node]))
         self._failures_left -= len(expired)
         for seq, node in expired:
+            if seq not in client.backlog.leases:
+                continue  # It went with its batch.
             if node.back_by is not None:
                 self.settler.renew(client, [seq], now)  # It cannot renew while away; its grace decides.
                 continue
             # A waiting pull is itself a sign of life, and may come from another process under this name.
             node.stalled = not node.pulls
             reason = f"no answer within {self._policy.ack_timeout:g} s (delivery.ack_timeout)"
-            self.settler.fail(client, seq, "expired", reason, now)
+            batch = client.backlog.batch_of(seq)
+            for each in batch:  # Unlike a release, this keeps the lease on record, so that a late ack still counts.
+                self.settler.fail(client, each, "expired", reason, now, in_batch_of=len(batch))
 
     def _time_out(self, client: ClientId, now: ClockReading) -> None:
         """End the leases of pulled events that are past their subscription's `timeout`. A batch is halved."""
         backlog = client.backlog
         for seq in backlog.take_timed_out(now, self._failures_left):
-            if (lease := backlog.leases.get(seq)) is None:
+            if seq not in backlog.leases:
                 continue  # It went with its batch.
             self._failures_left -= 1
             reason = "no answer within the subscription's timeout"
-            held = backlog.leased_to[lease.node] if lease.batch else ()
-            if len(batch := [each for each in held if backlog.leases[each].grant == lease.grant]) > 1:
-                tokens = [f"{lease.grant}-{each}" for each in batch]
+            if len(batch := backlog.batch_of(seq)) > 1:
+                tokens = [f"{backlog.leases[seq].grant}-{each}" for each in batch]
                 self.settler.split(client, Split(tokens, reason), Settlement(), now)
             else:
                 self.settler.fail(client, seq, "expired", reason, now)

@@ -118,6 +118,7 @@ class Ledger:
                 self._subscribe(record, position_of(pointer))
             case "limits":
                 self._changing(record).set_limits(Options().changed(record["options"]))
+                self.note_roster_changes(record["client"])
             case "schedule":
                 self.client(record["client"]).set_schedule(record)
             case "unsubscribe":
@@ -193,7 +194,7 @@ class Ledger:
         names, self._roster_changes = self._roster_changes, None
         if names is None:
             return None
-        return {name: self.clients[name].subscription_records() if name in self.clients else None for name in names}
+        return {name: self.clients[name].roster_entry() if name in self.clients else None for name in names}
 
     def mark_dirty(self, client: ClientId) -> None:
         self.dirty[client] = None

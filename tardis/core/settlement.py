@@ -165,10 +165,11 @@ class Settler:
         now: ClockReading,
         delay: float | None = None,
         suspects: int | None = None,
+        in_batch_of: int = 1,
     ) -> None:
         lease, before = client.backlog.leases[seq], client.backlog.attempts_at(seq)
         # Innocent events go down with a poisonous one, so a loss counts only when there were no others.
-        counts = lease.alone if outcome == "lost" else outcome in ("failed", "rejected", "expired")
+        counts = lease.alone if outcome == "lost" else outcome in ("failed", "rejected", "expired") and in_batch_of == 1
         failures = before.failures + counts
         losses = 0 if outcome in ("failed", "rejected") else before.losses + (outcome == "lost")
         rule = client.backlog.rule_of(seq)
@@ -192,6 +193,8 @@ class Settler:
             "dead": outcome == "rejected" or (counts and limit is not None and failures >= limit),
             "error": error and shorten_error(error),
         }
+        if in_batch_of > 1:
+            record["split"] = (in_batch_of + 1) // 2
         self._ledger.record(record, now)
 
     def _back_off(self, failures: int, rule: Rule, lease: Lease) -> float:

@@ -11,6 +11,7 @@ from tardis.core.client import ClientId, Subscription
 from tardis.core.clock import ClockReading, stamp
 from tardis.core.ledger import Ledger
 from tardis.core.options import Options
+from tardis.core.queue.rules import WHOLE_ID
 from tardis.errors import Refusal
 from tardis.records import Json
 from tardis_client.protocol.schedules import name_in, owner_of, tick_type
@@ -99,7 +100,7 @@ def unsubscribe(
 
 def roster(ledger: Ledger) -> Json:
     """The ids and their subscriptions."""
-    return {name: client.subscription_records() for name, client in ledger.clients.items()}
+    return {name: client.roster_entry() for name, client in ledger.clients.items()}
 
 
 def restore_roster(ledger: Ledger, copy: Json, now: ClockReading) -> None:
@@ -108,9 +109,11 @@ def restore_roster(ledger: Ledger, copy: Json, now: ClockReading) -> None:
         if name not in ledger.clients:
             ledger.record({"op": "client", "client": name}, now)
         known = ledger.clients[name].subscriptions
-        copied = {pattern: Subscription.from_record(fields) for pattern, fields in patterns.items()}
+        copied = {pattern: Subscription.from_record(fields) for pattern, fields in patterns.items() if pattern}
         if changes := {pattern: each for pattern, each in copied.items() if known.get(pattern) != each}:
             _record(ledger, name, changes, now)
+        if Options().changed(limits := patterns.get(WHOLE_ID, {})) != ledger.clients[name].options:
+            ledger.record({"op": "limits", "client": name, "options": limits}, now)
 
 
 def _record(ledger: Ledger, name: str, changes: Mapping[str, Subscription], now: ClockReading) -> None:

@@ -26,8 +26,8 @@ log = logging.getLogger("tardis.delivery")
 FRAME_SIZE = 1024 * 1024
 RECHECK = 0.002
 RECHECK_FAILING = 0.2
-START_WITHIN = 1.0
-"""A node gives back an event under a rate that is older, so that one which was frozen starts no burst."""
+START_WITHIN = (0.1, 1.0)
+"""A node starts an event under a rate within half the rate's interval, kept in these bounds, or gives it back."""
 
 
 class LeasedBatch(NamedTuple):
@@ -135,16 +135,15 @@ class Sender:
             yield await self._load(batch, pointers, with_terms)
 
     def _terms(self, batch: LeasedBatch, seqs: list[int]) -> dict[int, bytes]:
-        """The fields that tell a node which events are under a limit, and by when on our clock each must start."""
-        backlog, terms = batch.client.backlog, dict[int, bytes]()
-        start_by = backlog.expiring_among(seqs)
-        if backlog.offers.rules.limits:
-            soon = self._clock.now().wall + START_WITHIN
-            for seq, rule in zip(seqs, backlog.offers.rules_of(seqs), strict=True):
-                terms[seq] = b'"limited":true,' if rule.limits else b""
-                if any(limit.interval for limit in rule.limits):
-                    start_by[seq] = min(soon, start_by.get(seq, soon))
-        return terms | {seq: b'%b"start_by":%.6f,' % (terms.get(seq, b""), time) for seq, time in start_by.items()}
+        """The fields that tell a node which events are under a limit, and how soon each must start."""
+        backlog, (least, most) = batch.client.backlog, START_WITHIN
+        terms = {seq: b'"start_by":%.6f,' % time for seq, time in backlog.expiring_among(seqs).items()}
+        for seq, rule in zip(seqs, backlog.offers.rules_of(seqs), strict=True) if backlog.offers.rules.limits else ():
+            if rule.limits:
+                terms[seq] = terms.get(seq, b"") + b'"limited":true,'
+            if intervals := [limit.interval for limit in rule.limits if limit.interval]:
+                terms[seq] += b'"start_within":%.3f,' % min(most, max(least, min(intervals) / 2))
+        return terms
 
     async def _load(self, batch: LeasedBatch, pointers: dict[int, Pointer], with_terms: bool) -> list[bytes]:
         states: dict[int, bytes] = {}

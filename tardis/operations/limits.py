@@ -15,10 +15,11 @@ def shown_wait(wait: Wait | None) -> Json | None:
 
 
 def count_limited(client: ClientId, now: ClockReading) -> int:
-    """The pending events that no node holds, of the subscriptions that are at a limit or filling a batch."""
+    """The pending events that no node holds, of the subscriptions that are at a limit. A filling batch is none."""
     offers = client.backlog.offers
     unleased = client.backlog.count_unleased().items()
-    return sum(count for patterns, count in unleased if offers.wait_for(offers.rules.of(patterns), None, now.wall))
+    waits = [(offers.wait_for(offers.rules.of(patterns), None, now.wall), count) for patterns, count in unleased]
+    return sum(count for wait, count in waits if wait and wait.option != "batch")
 
 
 def limits_of(client: ClientId, now: ClockReading) -> Json:

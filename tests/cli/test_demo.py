@@ -44,7 +44,8 @@ def test_the_shop_trades_whatever_the_settings_and_leaves_nothing_behind(spawn, 
     assert letter["error"].startswith("Traceback") and letter["error"].endswith("KeyError: 'CHF'\n")
     call("clients/accounts/dead/resend", b"{}")
     wait_for(lambda: call(f"events/{letter['id']}")["deliveries"][0]["state"] == "acked")
-    wait_for(lambda: call("status")["delayed"]["timers"] and counts("analytics")["limited"])
+    wait_for(lambda: call("status")["delayed"]["timers"])
+    wait_for(lambda: any(each["limited"] for each in call("clients/analytics")["limits"]["subscriptions"].values()))
     assert [each["name"] for each in call("schedules")["schedules"]] == ["newsletter", "nightly"]
     call("clients/marketing/schedules/newsletter/run", b"{}")
     wait_for(lambda: call("clients/mailer")["limits"]["client"]["limited"] > 20)

@@ -1,5 +1,6 @@
 import pytest
 
+from tardis.core.queue.picker import Picker
 from tardis.core.settlement import Nack
 from tests.core.rig import Rig
 
@@ -88,3 +89,95 @@ def test_a_batch_that_is_put_off_comes_back_whole():
     for _ in range(125):
         rig.wait(1)
     assert node.batches == [seqs, seqs]
+
+
+def test_the_wait_counts_from_arrival_even_behind_another_type_of_the_key():
+    rig = Rig()
+    rig.subscribe("other", batch=500)
+    node = rig.node("job", batch=500)
+    rig.declare(node, ["job", "other"], 100, 100, 500)
+    rig.publish_each([{"type": each, "payload": "", "key": "k"} for each in ["job", "other"] * 20], None)
+    rig.dispatch()
+    rig.wait(1.01)
+    for _ in range(40):
+        node.ack(*node.batches[-1])
+    assert not rig.client.backlog.pending()
+
+
+def test_what_a_full_batch_leaves_over_does_not_wait_anew():
+    rig = Rig(ack_timeout="1h")
+    node = rig.node(batch=10, batch_wait=60, slots=1, credit=1)
+    seqs = publish(rig, [None] * 25)
+    rig.wait(100)
+    for _ in range(2):
+        node.ack(*node.batches[-1])
+    assert node.batches[2:] == [seqs[20:]]
+
+
+def test_a_delayed_event_waits_from_when_it_is_due():
+    rig = Rig()
+    node = rig.node(batch=10, batch_wait=5)
+    seq = rig.publish(delay=100)
+    rig.wait(100)
+    rig.wait(4.9)
+    assert not node.batches
+    rig.wait(0.2)
+    assert node.batches == [[seq]]
+
+
+@pytest.mark.parametrize("checkpoint", [False, True])
+def test_a_restart_does_not_begin_the_wait_again(checkpoint):
+    rig = Rig()
+    rig.subscribe(batch=10, batch_wait=600)
+    seqs = publish(rig, [None] * 3)
+    rig.restart(checkpoint=checkpoint)
+    assert rig.node(batch=10).batches == [seqs]
+
+
+def test_a_batch_goes_before_one_of_its_events_expires():
+    rig = Rig()
+    node = rig.node(batch=10, batch_wait=60)
+    seqs = [rig.publish(key="k"), rig.publish(key="k", expires=10)]
+    rig.wait(9.01)
+    assert node.batches == [seqs]
+
+
+def test_a_batch_whose_retry_is_reported_in_parts_comes_back_whole():
+    rig = Rig()
+    node = rig.node(batch=50, batch_wait=0)
+    seqs = publish(rig, [None] * 30)
+    for part in (seqs[:20], seqs[20:]):
+        node.settle(nack=[Nack(node.leases.pop(seq), "later", 1) for seq in part])
+        rig.wait(0.02)
+    for _ in range(120):
+        rig.wait(0.01)
+    assert node.batches == [seqs, seqs]
+
+
+@pytest.mark.parametrize("acks_late", [False, True])
+def test_a_batch_whose_lease_runs_out_is_halved_and_a_late_ack_counts(acks_late):
+    rig = Rig()
+    node = rig.node(batch=600, max_attempts=1)
+    seqs = publish(rig, [None] * 600)
+    rig.wait(rig.policy.ack_timeout)
+    if acks_late:
+        node.ack(*seqs)
+    node.ping()
+    assert node.batches[1:] == ([] if acks_late else [seqs[:300], seqs[300:]])
+    assert not rig.client.backlog.dead()
+
+
+def test_events_that_cannot_join_a_nearly_full_batch_do_not_have_it_gathered_again(monkeypatch):
+    rig = Rig()
+    rig.node("other")
+    node = rig.node(batch=3, batch_wait=60)
+    publish(rig, ["busy"] * 3)
+    rig.publish("other", key="k")
+    publish(rig, "ab")
+    gathered, fill = [], Picker._fill
+    monkeypatch.setattr(Picker, "_fill", lambda *arguments: gathered.append(1) or fill(*arguments))
+    for event_type, key in [("other", "k"), ("job", "busy")] * 5:
+        rig.publish(event_type, key=key)
+    assert not gathered
+    rig.publish(key="a")
+    assert len(node.batches) == 2

@@ -189,3 +189,42 @@ def test_each_shard_enforces_its_share(shard, share):
     for _ in range(60):
         rig.wait(0.05 + 1e-7)
     assert (len(counted.got), len(paced.got)) == (share, 4)
+
+
+@pytest.mark.parametrize("other", [{"rate": "5/s"}, {"max_in_flight": 2}])
+@pytest.mark.parametrize("one", [{"rate": "4/s"}, {"max_in_flight": 2}, {"max_in_flight": 1}])
+def test_an_event_under_two_crossing_limits_does_not_starve(one, other):
+    rig = Rig()
+    rig.subscribe("mail.*", **one)
+    rig.subscribe("*.urgent", **other)
+    rig.subscribe("mail.urgent", priority=10)
+    node = rig.node("mail.*", "*.urgent")
+    for event_type in ("mail.news", "call.urgent"):
+        publish_many(rig, 200, event_type)
+        rig.wait(0.07)
+    seq = rig.publish("mail.urgent")
+    for _ in range(100):
+        rig.wait(0.013)
+        node.ack(*list(node.leases)[:1])
+    assert seq in node.got
+
+
+def test_a_slow_limit_that_crosses_a_quick_one_does_not_hold_it_up():
+    rig = Rig()
+    rig.subscribe("mail.*", rate="50/s")
+    rig.subscribe("*.urgent", rate="1/h")
+    node = rig.node("mail.*", "*.urgent", credit=1000, slots=1000)
+    for event_type in ("call.urgent", "mail.urgent", "mail.news"):
+        publish_many(rig, 200, event_type)
+    for _ in range(100):
+        rig.wait(0.02)
+    assert len(node.got) == 102
+
+
+def test_a_repair_brings_back_the_limits_of_the_whole_id():
+    rig, damaged = Rig(), Rig()
+    rig.subscribe()
+    rig.ledger.take_roster_changes()
+    rig.subscribe(limits={"rate": "5/s"})
+    subscriptions.restore_roster(damaged.ledger, rig.ledger.take_roster_changes(), damaged.now)
+    assert (damaged.client.options.rate, list(damaged.client.subscriptions)) == ("5/s", ["job"])

@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import pytest
 
 from tardis_client import NewEvent, Reject, Retry, SyncClient
+from tardis_client._connection.clock import RouterClock
 from tests.harness import collect, settled, started, until
 
 SETTINGS = {"delivery_retry_first": "20ms", "delivery_handler_limit": "1s"}
@@ -205,3 +207,60 @@ async def test_a_loop_takes_limits_too(router, clients, name):
         {"max_in_flight": 9},
         {"rate": "3/h"},
     )
+
+
+async def test_events_under_a_rate_that_wait_for_a_slot_do_not_start_together(router, clients, name):
+    client, starts = clients(router, name, concurrency=4), []
+
+    @client.on(f"{name}.plain")
+    async def plain(event):
+        await asyncio.sleep(float(event.payload))
+
+    @client.on(f"{name}.rated", rate="5/s")
+    async def rated(event):
+        starts.append(time.monotonic())
+
+    await started(client)
+    await client.publish_many([(f"{name}.plain", "0")] * 200)  # The node learns to take events ahead.
+    await settled(router, name)
+    await client.publish_many([(f"{name}.plain", "0.45")] * 4)
+    await client.publish_many([(f"{name}.rated", "")] * 4)
+    await settled(router, name)
+    assert len(starts) == 4 and min(third - first for first, third in zip(starts, starts[2:], strict=False)) > 0.2
+
+
+async def test_a_batch_under_a_rate_starts_however_long_it_takes_to_arrive(router, clients, name, monkeypatch):
+    monkeypatch.setattr(RouterClock, "delay_since", lambda *_: 60)
+    client = clients(router, name)
+    batches = await collect(client, name, batch=2, rate="50/s")
+    await client.publish_many([(name, "")] * 4)
+    assert (await settled(router, name))["failed"] == 0
+    assert list(map(len, batches)) == [2, 2]
+
+
+async def test_a_thread_past_its_timeout_counts_toward_its_limit_until_it_returns(router, clients, name):
+    client, steps = clients(router, name), []
+
+    @client.on(name, max_in_flight=1, timeout="50ms", max_attempts=1)
+    def slow(event):
+        steps.append("in")
+        time.sleep(0.3)
+        steps.append("out")
+
+    await started(client)
+    await client.publish_many([(name, "")] * 2)
+    await settled(router, name)
+    errors = [letter["error"] for letter in router.call(f"/v1/clients/{name}/dead")["events"]]
+    assert (steps, errors) == (["in", "out"] * 2, ["the handler ran past 50ms (timeout)"] * 2)
+
+
+async def test_an_event_that_expires_while_a_loops_batch_fills_never_reaches_the_body(router, clients, name):
+    client = clients(router, name)
+    await client.publish_many([NewEvent(name, "stale", expires="700ms"), (name, "fresh")])
+    events = client.events(name, max_attempts=1, timeout="1m")
+    async for batch in events.batches(5, within="1s"):
+        events.ack()
+        assert [event.payload for event in batch] == ["fresh"]
+        break
+    counts = await settled(router, name)
+    assert (counts["expired"], counts["dead"]) == (1, 0)

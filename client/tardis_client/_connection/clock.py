@@ -16,11 +16,18 @@ class RouterClock:
     def __init__(self) -> None:
         self._time = asyncio.get_running_loop().time
         self._ahead_by = math.inf
+        self._least_ahead_by = -math.inf
 
     def now(self) -> float:
         return self._time() + self._ahead_by
 
+    def delay_since(self, stamp: float) -> float:
+        """The time since the router sent a frame with this stamp, less what the network always takes."""
+        return self._time() + self._least_ahead_by - stamp
+
     def note(self, frame: Frame, asked_at: float = -math.inf) -> None:
         """Take in a frame that has just arrived. `asked_at` is when the request that it answers was sent."""
         if stamp := frame.get("clock"):
-            self._ahead_by = max(min(self._ahead_by, stamp - asked_at), stamp - self._time())
+            self._ahead_by = max(min(self._ahead_by, stamp - asked_at), least := stamp - self._time())
+            if not least < self._least_ahead_by <= self._ahead_by:
+                self._least_ahead_by = least

@@ -42,6 +42,8 @@ class BatchLeases:
         fields: Frame = events[0] | {"id": lease, "headers": {}, "batch": events, "limited": True}
         if times := [event["start_by"] for event in events if "start_by" in event]:
             fields["start_by"] = min(times)
+        if waits := [event["start_within"] for event in events if "start_within" in event]:
+            fields["start_within"] = min(waits)
         return fields
 
     def all_of(self, leases: list[str]) -> list[str]:

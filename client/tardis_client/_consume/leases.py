@@ -8,6 +8,7 @@ from tardis_client._connection.channel import Request
 from tardis_client._connection.clock import RouterClock
 from tardis_client._consume.batches import BatchLeases
 from tardis_client._consume.committer import Committer
+from tardis_client._consume.lateness import Lateness
 from tardis_client._state.staging import StagedCommit
 from tardis_client._state.states import StateReader
 from tardis_client.protocol import Frame
@@ -41,7 +42,7 @@ class RouterLeases:
     """
 
     def __init__(self, holder: Holder, client_id: str, reader: StateReader, clock: RouterClock) -> None:
-        self.clock = clock
+        self.lateness = Lateness(clock)
         self.batches = BatchLeases()
         self.up = False
         """Whether the router is connected and answers."""

@@ -13,6 +13,7 @@ from tardis_client._consume.batches import Batch
 from tardis_client._consume.exits import contain_exits, ends_program
 from tardis_client._consume.failures import Failure, free_frames
 from tardis_client._consume.handlers import IN_HANDLER, Caller, Handlers
+from tardis_client._consume.lateness import NotStarted
 from tardis_client._consume.leases import RouterLeases
 from tardis_client._process import forks
 from tardis_client._state.staging import StagedCommit
@@ -37,9 +38,10 @@ LONGEST_TURN = 0.002
 class _Job:
     """The pool's record of the event that one of its tasks is handling now."""
 
-    __slots__ = ("began", "event", "lease", "leases", "redelivery", "task")
+    __slots__ = ("began", "event", "fields", "lease", "leases", "overrun", "redelivery", "task")
 
     event: Event
+    fields: Frame
     lease: str | None  # None once the event has been reported on
     leases: RouterLeases  # Those of the router that it came from
     began: float
@@ -47,6 +49,7 @@ class _Job:
 
     def __init__(self, task: asyncio.Task[None]) -> None:
         self.task = task
+        self.overrun: str | None = None  # The error of a handler that is cancelled, and keeps its lease until it ends.
 
 
 class HandlerPool:
@@ -119,8 +122,8 @@ class HandlerPool:
     def running_from(self, leases: RouterLeases) -> list[str]:
         return [job.lease for job in self._running.values() if job.lease and job.leases is leases]
 
-    def receive(self, events: list[Frame], leases: RouterLeases) -> None:
-        """Queue the events that a router has sent, and start as many as there are slots for."""
+    def receive(self, events: list[Frame], leases: RouterLeases, sent: float) -> None:
+        """Queue the events that a router `sent` at this time on its clock, and start as many as there are slots for."""
         now, handlers = self._loop.time(), self._handlers
         if handlers.has_batches:  # An event that is suspected of killing its node comes alone.
             events = [
@@ -132,7 +135,7 @@ class HandlerPool:
             events = [fields for fields in events if not self._is_redelivery(fields, leases)]
         self._has_turns = self._has_turns or any("limited" in each or "group" in each for each in events)
         if self._has_turns:
-            self._put_first([each for each in events if "limited" in each], now, leases)
+            self._put_first([each | {"sent": sent} for each in events if "limited" in each], now, leases)
             events = [each for each in events if "limited" not in each]
         self._waiting.extend(zip(events, repeat(now), repeat(leases)))
         self._start_waiting(now)
@@ -235,6 +238,17 @@ class HandlerPool:
         self._held[leases] -= 1
         self._work.set()
 
+    def _is_too_late(self, fields: Frame, leases: RouterLeases) -> bool:
+        """Whether the event must not start now. If so, it is given back."""
+        if "start_by" in fields and leases.lateness.has_expired(fields):
+            self._give_back_one(fields, leases)
+        elif "start_within" in fields and leases.lateness.misses_its_turn(fields):
+            self._give_back_one(fields, leases)
+            self._give_back()  # So the slot is still free when it comes again.
+        else:
+            return False
+        return True
+
     async def _work_through(self) -> None:
         """Handle one event after another: a task for each would cost more than all else that a node does.
 
@@ -248,13 +262,13 @@ class HandlerPool:
         now = paused = clock()
         while self._has_work(now):
             fields, _, leases = self._waiting.popleft()
-            if "start_by" in fields and leases.clock.now() >= fields["start_by"]:
-                self._give_back_one(fields, leases)
+            if ("start_by" in fields or "limited" in fields) and self._is_too_late(fields, leases):
                 continue
             event = job.event = Batch(fields) if "batch" in fields else Event(fields, leases.stage)
             which = event.seq, event.id, leases
             if running.setdefault(which, job) is not job and self._is_redelivery(fields, leases):  # Both were waiting.
                 continue
+            job.fields = fields
             job.lease = fields["lease"]
             job.leases = leases
             job.began = now
@@ -281,7 +295,11 @@ class HandlerPool:
                 if ends_program(error):
                     self._give_back()
                     raise
-                if job.lease:
+                if job.lease and job.overrun:
+                    leases.nack({"lease": job.lease, "error": job.overrun})
+                elif job.lease and isinstance(error, NotStarted):
+                    leases.release(job.lease)
+                elif job.lease:
                     if isinstance(error, asyncio.CancelledError) and task.cancelling():
                         self._give_back()  # Not our doing. The program may be ending, so start nothing now.
                     if not self._begins_again(job, staged):
@@ -338,7 +356,7 @@ class HandlerPool:
         soonest = min(self._handler_limit, self._handlers.shortest_timeout)
         for job in [job for job in self._running.values() if now - job.began > soonest]:
             timeout = self._handlers.timeout_of(job.event.type)
-            if now - job.began <= (timeout or self._handler_limit):
+            if job.overrun or now - job.began <= (timeout or self._handler_limit):
                 continue
             limit = (
                 f"{show_duration(timeout)} (timeout)"
@@ -347,8 +365,12 @@ class HandlerPool:
             )
             error = f"the handler ran past {limit}"
             log.error("%r: %s. It is cancelled; one on a thread keeps its slot until it returns", job.event, error)
-            job.leases.nack({"lease": job.lease, "error": error})
-            self._disown(job)
+            if "limited" in job.fields.get("batch", [job.fields])[0]:  # It counts toward the limit until it returns.
+                job.overrun = error
+                job.task.cancel()
+            else:
+                job.leases.nack({"lease": job.lease, "error": error})
+                self._disown(job)
             self._work.set()
         if self._running and now - self._renewed >= self._renew_every:
             self._renewed = now

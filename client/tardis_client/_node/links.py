@@ -282,12 +282,12 @@ class RouterLink:
 
     def _on_push(self, frame: Frame) -> None:
         if frame["op"] == "events":
-            self._parts.pool.receive(frame["events"], self._leases)
+            self._parts.pool.receive(frame["events"], self._leases, frame["clock"])
         elif frame["op"] == "batch" and frame["events"]:
             self._batch += frame["events"]
         elif frame["op"] == "batch" and self._batch:
             events, self._batch = self._batch, []
-            self._parts.pool.receive([self._leases.batches.join(events)], self._leases)
+            self._parts.pool.receive([self._leases.batches.join(events)], self._leases, frame["clock"])
         elif frame["op"] == "broadcast" and not self._links.closing:
             self._parts.broadcasts.receive(frame, self._clock)
 

@@ -84,9 +84,8 @@ class Backlog:
             "blocked": self._lines.ahead,
         }
         reasons = tuple(self._reasons.values())
-        self.offers = Offers(
-            Tables(self._pending, reasons, self._attempts, self._groups, self.leases, self._lines, self._expiries)
-        )
+        tables = self._attempts, self._added_at, self._groups, self.leases, self._lines, self._expiries
+        self.offers = Offers(Tables(self._pending, reasons, *tables))
 
     # What it holds
 
@@ -224,6 +223,12 @@ class Backlog:
     def leased_to(self) -> Mapping[str, Mapping[int, int]]:
         """For each node that holds any events: seq -> the size of the event's record."""
         return self._leases.by_node
+
+    def batch_of(self, seq: int) -> list[int]:
+        """The events that are leased for the same call of a handler as this one, itself included."""
+        lease = self.leases[seq]
+        held = self.leased_to[lease.node] if lease.batch else [seq]
+        return [each for each in held if self.leases[each].grant == lease.grant]
 
     def is_running_alone(self, node: str) -> bool:
         """Whether the node holds a suspect that must have it to itself."""

@@ -117,12 +117,18 @@ class Allowance:
         self._picked: Counter[str | tuple[str, str]] = Counter()
 
     def has_room(self, limits: tuple[Limit, ...]) -> bool:
-        for limit in limits:
-            if (room := self._room.get(limit)) is None:
-                room = self._room[limit] = self._room_under(limit)
-            if room <= self._picked[limit.scope]:
-                return False
-        return True
+        return not limits or min(map(self.room, limits)) > 0
+
+    def room(self, limit: Limit) -> float:
+        """How many more handlers may start under this limit."""
+        if (room := self._room.get(limit)) is None:
+            room = self._room[limit] = self._room_under(limit)
+        return room - self._picked[limit.scope]
+
+    def time_to_room(self, limit: Limit) -> float | None:
+        """The seconds until it lets a handler start, or None if one must end first."""
+        is_full = self._in_flight.in_scope(limit.scope) >= (limit.max_in_flight or math.inf)
+        return None if is_full else self._rates.next_start(limit, self._now) - self._now
 
     def load(self, limits: tuple[Limit, ...], group: str) -> int:
         """The group's load, or `FULL` if one of these limits has no room for it."""

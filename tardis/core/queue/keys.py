@@ -35,12 +35,23 @@ class KeyLines:
             seq, count = self.behind[seq], count + 1
         return count
 
-    def count_with_followers(self, seqs: list[int], most: int) -> int:
-        """How many these are, with those behind them. Counting stops at `most`."""
-        count = len(seqs)
-        for seq in filter(self.behind.__contains__, seqs) if self.behind else ():
-            count += self.count_behind(seq, most - count)
-        return count
+    def with_followers(self, seqs: list[int], most: int) -> list[int]:
+        """These events, and those behind them until there are `most` in all."""
+        found = seqs.copy()
+        for seq in seqs if self.behind else ():
+            while seq in self.behind and len(found) < most:
+                found.append(seq := self.behind[seq])
+        return found
+
+    def firsts_of(self, seqs: list[int], most: int) -> dict[int, int]:
+        """For each event, the first of its line, or if that is far, some event `most` or more places before it."""
+        firsts: dict[int, int] = {}
+        for seq in seqs:
+            first, steps = firsts.get(self.ahead.get(seq, 0), seq), most * (self.ahead.get(seq) not in firsts)
+            while steps and first in self.ahead:
+                first, steps = self.ahead[first], steps - 1
+            firsts[seq] = first
+        return firsts
 
     def holds_up(self, seq: int) -> bool:
         """Whether it is the first in a line of several."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tardis.core.options import Options
 from tardis.core.queue.attempts import Attempts
-from tardis.core.queue.batches import BatchWaits
+from tardis.core.queue.batches import ArrivalTimes, BatchWaits
 from tardis.core.queue.expiries import Expiries
 from tardis.core.queue.fifo import Fifo
 from tardis.core.queue.groups import NO_GROUP, Load
@@ -19,7 +19,7 @@ from tardis.core.queue.matcher import Matcher, PatternSet
 from tardis.core.queue.picker import Demand, Offer, Picker
 from tardis.core.queue.priorities import InheritedPriorities
 from tardis.core.queue.ready import ByPlace, Place, ReadyQueue
-from tardis.core.queue.rules import Rule, Rules
+from tardis.core.queue.rules import Batching, Rule, Rules
 from tardis.core.queue.turns import Turns
 from tardis.core.seq_table import SeqTable
 
@@ -36,6 +36,7 @@ class Tables(NamedTuple):
     reasons: tuple[Mapping[int, object], ...]
     """An event that is in one of these is not offered. That of the events behind another of their key is the last."""
     attempts: Mapping[int, bytes]
+    added_at: Mapping[int, str]
     groups: SeqTable[str]
     leases: Mapping[int, Lease]
     lines: KeyLines
@@ -61,7 +62,9 @@ class Offers:
         self._suspects = ReadyQueue(self._by_place, tables.groups)
         self._priorities = InheritedPriorities(tables.lines.ahead, self._own_priorities)
         self._largest_batches: dict[int, int] = {}
-        self._waits = BatchWaits()
+        self._arrivals = ArrivalTimes(tables.added_at, tables.expiries.times)
+        self._waits = BatchWaits(self._arrivals)
+        self._new_followers: list[int] = []
         self._turns = Turns()
         self._now = 0.0
         self._is_for_suspects = False
@@ -78,6 +81,7 @@ class Offers:
         same_patterns = matcher.subscribed | matcher.paused == self.matcher.subscribed | self.matcher.paused
         is_same = same_patterns and matcher.subscribed == self.matcher.subscribed and rules.order_as(self.rules)
         had_priorities, self.matcher, self.rules = bool(self.rules.priorities), matcher, rules
+        self._arrivals.set_waits({batching.wait for batching in rules.batchings.values()})
         self._waits.try_all_again()
         if not is_same:
             self.limits.set_limits(list(rules.limits.values()))
@@ -87,10 +91,22 @@ class Offers:
     def arrive(self, seqs: list[int], firsts: list[int]) -> None:
         """Note events that have joined the lines of their keys. The `firsts` stand behind no other."""
         self._ready.extend(firsts)
-        if len(firsts) < len(seqs) and not self.rules.keep_stored_order:
-            self._waits.arrive_in_line(len(seqs) - len(firsts))
-            if self.rules.priorities:
-                self._priorities.joined(list(filter(self._tables.lines.ahead.__contains__, seqs)))
+        if seqs:
+            self._arrivals.arrive(seqs[-1])
+        if len(firsts) < len(seqs) and (self.rules.priorities or self._waits):
+            followers = list(filter(self._tables.lines.ahead.__contains__, seqs))
+            self._priorities.joined(followers if self.rules.priorities else [])
+            self._new_followers += followers if self._waits else []
+
+    def note_time(self, now: float) -> None:
+        """Start the `batch_wait` of the events that have arrived since the last call."""
+        self._arrivals.mark(now)
+        if self._new_followers:
+            self._count_followers(now)
+
+    def end_batch_waits(self) -> None:
+        """After a restart, no event that was there before waits for its batch again."""
+        self._arrivals.end_waits()
 
     def retry(self, seq: int) -> None:
         self._ready.append_retry(seq)
@@ -140,7 +156,10 @@ class Offers:
         self._suspects.sort_some(SORT_AT_ONCE)
         for place, seqs in self._ready.sort_some(SORT_AT_ONCE).items():
             for _, (scope, size, _) in self.rules.of(place.patterns).batchings:
-                self._waits.arrive(scope, self._tables.lines.count_with_followers(seqs, size), now)
+                if place.is_retry:
+                    self._waits.note_retry(scope, now)
+                if self._waits:
+                    self._waits.arrive(scope, self._tables.lines.with_followers(seqs, size), now)
         return self._ready.has_unsorted or self._suspects.has_unsorted or self._priorities.waiting > 0
 
     def queued(self, *, suspects: bool = False) -> int:
@@ -182,15 +201,16 @@ class Offers:
         times = []
         for place in (*self._ready.sorted, *self._suspects.sorted) if not self.rules.keep_stored_order else ():
             rule = self.rules.of(place.patterns)
-            times += [self.limits.next_start(rule.limits, now), *(self._waits.due(b, now) for _, b in rule.batchings)]
+            times.append(self.limits.next_start(rule.limits, now))
+            times += [self._waits.filling_until(batching.scope, now) for _, batching in rule.batchings]
         return min((time for time in times if time > now), default=math.inf)
 
     def wait_for(self, rule: Rule, group: str | None, now: float) -> Wait | None:
         """What holds back ready events under this rule and of this group, or with None, those of any group."""
         if wait := self.limits.wait_for(rule.limits, group, now):
             return wait
-        filling = [(self._waits.due(batching, now), batching) for _, batching in rule.batchings]
-        return next((Wait("batch", each.size, each.scope, due) for due, each in filling if due > now), None)
+        filling = [(self._waits.filling_until(batching.scope, now), batching) for _, batching in rule.batchings]
+        return next((Wait("batch", each.size, each.scope, due) for due, each in filling if due < math.inf), None)
 
     def rules_of(self, seqs: list[int]) -> list[Rule]:
         """The rule of each event. One that is no longer pending is under the limits of the whole id alone."""
@@ -224,6 +244,18 @@ class Offers:
     def _sorts(self) -> bool:
         """Whether anything but the order of arrival has a say."""
         return not self.rules.keep_stored_order or bool(self._tables.groups)
+
+    def _count_followers(self, now: float) -> None:
+        """Count toward the batches that are filling each new event that could follow its key's first into one."""
+        seqs, self._new_followers = self._new_followers, []
+        by_batching: dict[Batching, list[int]] = {}
+        for seq, rule in zip(seqs, self.rules_of(seqs), strict=True):
+            for _, batching in rule.batchings:
+                by_batching.setdefault(batching, []).append(seq)
+        for (scope, size, _), some in by_batching.items():
+            firsts = self._tables.lines.firsts_of(some, size)
+            free = {first for first in set(firsts.values()) if self._type_if_free(first, self._tables.reasons)}
+            self._waits.arrive(scope, [seq for seq in some if firsts[seq] in free], now)
 
     def _own_priorities(self, seqs: list[int]) -> list[int]:
         return [rule.priority for rule in self.rules_of(seqs)]
@@ -292,4 +324,4 @@ class Offers:
         self._suspects.start_over(Fifo())
         self._priorities.clear()
         self._priorities.joined(list(ahead) if self.rules.priorities else [])
-        self._waits = BatchWaits()
+        self._waits.try_all_again()

@@ -9,6 +9,7 @@ from tardis.core.queue.groups import FULL, GroupQueue
 from tardis.core.queue.in_flight import Allowance
 from tardis.core.queue.matcher import PatternSet
 from tardis.core.queue.ready import SKIPS_AT_ONCE, Place, ReadyQueue
+from tardis.core.queue.reservations import Reservations
 from tardis.core.queue.rules import Batching, Limit, Rules
 from tardis.core.queue.turns import Candidate, First, Selection, Turns
 
@@ -86,6 +87,9 @@ class Picker:
             for place, queue in ready.sorted.items()
             if suits(place.patterns)
         }
+        self._reservations = Reservations(
+            [(place.priority, queue, limits) for place, (queue, limits, _) in self._queues.items() if limits], allowance
+        )
 
     @property
     def was_cut_short(self) -> bool:
@@ -112,17 +116,18 @@ class Picker:
         return Offer(list(taken))
 
     def _select(self, queues: Mapping[Place, _Queue], turns: Turns) -> Selection:
-        firsts = [(place, self._first_of(queue)) for place, queue in queues.items()]
+        firsts = [(place, self._first_of(place, queue)) for place, queue in queues.items()]
         return Selection(firsts, turns, has_groups=self._events.has_groups)
 
-    def _first_of(self, entry: _Queue) -> First:
+    def _first_of(self, place: Place, entry: _Queue) -> First:
         queue, limits, batching = entry
         load_of = partial(self._allowance.load, limits)
 
         def first() -> tuple[int, str, int] | None:
             if limits and not (self._slots > 0 and self._allowance.has_room(limits)):
                 return None
-            return None if batching and not self._may_fill(batching) else queue.first(load_of)
+            found = None if batching and not self._may_fill(batching) else queue.first(load_of)
+            return None if found and self._reservations.hold_back(limits, place.priority, found[2]) else found
 
         return first
 
@@ -147,7 +152,8 @@ class Picker:
 
     def _may_fill(self, batching: Batching) -> bool:
         fits = self._slots > 0 and batching.size <= self._demand.room
-        return fits and batching not in self._unfilled and self._waits.is_worth_trying(batching, self._now)
+        taker = batching, self._demand.patterns
+        return fits and batching not in self._unfilled and self._waits.is_worth_trying(taker, self._now)
 
     def _fill(self, batching: Batching) -> list[int]:
         """A batch that is full or has waited long enough, or else nothing.
@@ -162,14 +168,14 @@ class Picker:
                 self._allowance.pick((), first.group)
                 while len(batch) < batching.size and (seq := self._follower(seq, batching)):
                     batch[seq] = None
-        is_due = self._waits.due(batching, self._now) <= self._now and not self.was_cut_short
-        if len(batch) == batching.size or is_due:
-            is_more = batch and any(entry.queue for entry in alike.values())
-            self._waits.begin_next(batching, self._now if is_more else None)
+        missing = batching.size - len(batch)
+        due = self._waits.due(batching, batch, self._now) if missing else self._now
+        if not missing or (due <= self._now and not self.was_cut_short):
+            self._waits.went(batching.scope)
             return list(batch)
         self._events.put_back(firsts)
         self._allowance.forget_picks()
-        self._waits.came_short(batching, 0 if self.was_cut_short else batching.size - len(batch))
+        self._waits.came_short((batching, self._demand.patterns), 0 if self.was_cut_short else missing, due)
         return []
 
     def _follower(self, seq: int, batching: Batching) -> int:

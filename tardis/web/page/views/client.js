@@ -84,7 +84,7 @@ function blockedKeys({ id, blocked_keys }) {
 function subscriptions({ id, subscriptions, undeclared, paused, max_attempts, limits }) {
   const about = (pattern) => [
     h("div.chips", h("span.name.strong", pattern), (paused.includes(pattern) || paused.includes("*")) && badge("info", "Paused")),
-    h("small", max_attempts[pattern] ? `Dead after ${some(max_attempts[pattern], "attempt")}` : "Retries until acked"),
+    h("small", max_attempts[pattern] ? `Dead after ${some(max_attempts[pattern], "attempt")}` : limits.subscriptions[pattern].options.schedule ? "Retries until the next tick" : "Retries until acked"),
     limitLines(id, pattern, limits.subscriptions[pattern]),
     undeclared.includes(pattern) && h("small.toned.warn", `${UNDECLARED}.`),
   ];
