@@ -6,6 +6,7 @@ The OpenAPI document shows the name and the docstring of each model that an HTTP
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, AwareDatetime, Field, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from tardis.core.settlement import Nack, Reports, Split
 from tardis.core.subscriptions import Declaration
@@ -18,6 +19,7 @@ from tardis_client.protocol.options import SHARED, scope_of
 
 MAX_WAIT = 25
 MAX_PULL = 1000
+MAX_ALSO = 255
 
 ClientName = Annotated[str, AfterValidator(protocol.check_client_id)]
 NodeName = Annotated[str, AfterValidator(lambda name: protocol.check_name("node", name))]
@@ -91,22 +93,59 @@ class WhichStates(Model):
     limit: int = Field(default=MAX_PULL, ge=1, le=MAX_PULL)
 
 
-class Pull(SubscriptionOptions):
-    """It changes the options that it names, for all of its `types`. Null clears one."""
+class Subscriptions(SubscriptionOptions):
+    """Types that are subscribed to together. The options that it names change for all of them, and null clears one."""
 
     types: Patterns
-    max: int = Field(default=1, ge=1, le=MAX_PULL)
-    wait: float = Field(default=0, ge=0, le=MAX_WAIT)
     since: Since = None
-    client: ClientOptions | None = None
-    node: NodeName = "http"
-    cloudevents: Mode | None = None
 
     def declarations(self) -> list[Declaration]:
         options = self.options()
         if any(options.get(name) for name in SHARED):
             options["scope"] = scope_of(self.types, options)
         return [Declaration(pattern, self.since, options) for pattern in self.types]
+
+
+class Pull(Subscriptions):
+    """A request for events. It changes the options that it names, for all of its `types`. Null clears one."""
+
+    also: list[Subscriptions] = Field(
+        default=[], max_length=MAX_ALSO, fail_fast=True, description="More types to take, with options of their own."
+    )
+    keep_options: bool = Field(default=False, description="Its options apply only to subscriptions that are new.")
+    max: int = Field(default=1, ge=1, le=MAX_PULL)
+    wait: float = Field(default=0, ge=0, le=MAX_WAIT)
+    client: ClientOptions | None = None
+    node: NodeName = "http"
+    holding: Leases | None = Field(
+        default=None, description="The leases that this `node` has. Its others, from answers that were lost, go back."
+    )
+    # It changes the form of the answer, which OpenAPI cannot tie to a field. So the document has it in words.
+    cloudevents: SkipJsonSchema[Mode | None] = None
+
+    @model_validator(mode="after")
+    def _names_each_type_once(self) -> Self:
+        if len(self.types) + sum(len(each.types) for each in self.also) > MAX_BATCH:
+            raise ValueError(f"types and also have more than {MAX_BATCH:,} patterns together, which is the limit")
+        named = set(self.types)
+        for each in self.also:
+            if repeated := named.intersection(each.types):
+                raise ValueError(f"also: {min(repeated)!r} is named twice, and can have only one set of options")
+            named.update(each.types)
+        return self
+
+    @model_validator(mode="after")
+    def _holds_as_one_node(self) -> Self:
+        if self.holding is not None and "node" not in self.model_fields_set:
+            raise ValueError("holding needs node, a name that no other process of this client id uses")
+        return self
+
+    @property
+    def takes_batches(self) -> bool:
+        return bool(self.batch) or any(each.batch for each in self.also)
+
+    def all_declarations(self) -> list[Declaration]:
+        return self.declarations() + [declaration for each in self.also for declaration in each.declarations()]
 
 
 class Settle(Model):

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from tardis.core.queue.backlog import DeliveryState
 from tardis.core.queue.limits import LimitName
@@ -11,7 +11,7 @@ from tardis.errors import STATUS
 
 
 class Answer(BaseModel):
-    model_config = ConfigDict(extra="allow")
+    """The base of all answers. Its schema allows further fields without saying so, lest a misspelt one compile."""
 
 
 class Error(Answer):
@@ -59,6 +59,8 @@ class LeasedEvent(StoredEvent):
 class Pulled(Answer):
     events: list[LeasedEvent]
     lease_seconds: float
+    handler_limit: float = Field(description="Seconds that an attempt should take at most, if it has no `timeout`.")
+    time: datetime = Field(description="The router's clock as it answered, by which to judge `expires`.")
 
 
 class Settled(Answer):

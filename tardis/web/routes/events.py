@@ -1,6 +1,9 @@
 """The HTTP routes with which a service in any language publishes and consumes."""
 
 import asyncio
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import orjson
@@ -8,9 +11,10 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
+from tardis.core.clock import stamp
 from tardis.core.settlement import Reports, Settlement
 from tardis.core.submission import Submission
-from tardis.engine.router import Router
+from tardis.engine.router import NodeSession, Router
 from tardis.errors import Refusal
 from tardis.records import Json
 from tardis.web import models
@@ -25,6 +29,13 @@ from tardis_client.protocol import check_client_id, check_name
 from tardis_client.protocol.events import EVENT_FIELDS
 
 ANONYMOUS = "http"
+
+
+class _KeptOptions(Json):
+    """Options that only a new subscription gets: `subscribe` leaves an existing one alone if they are falsy."""
+
+    def __bool__(self) -> bool:
+        return False
 
 
 class EventRoutes:
@@ -67,14 +78,19 @@ class EventRoutes:
         """Wait for events and lease them, unless the caller hangs up or its token is revoked first."""
         client_id, rights = _client_id(request), rights_of(request)
         pull = await self._bodies.read(request, models.Pull)
-        if (pull.max > 1 or pull.batch) and pull.cloudevents in ("binary", "structured"):
+        if (pull.max > 1 or pull.takes_batches) and pull.cloudevents in ("binary", "structured"):
             raise Refusal("invalid", f'max: {pull.cloudevents} mode carries one event; use "batch" for more')
-        for pattern in pull.types:
-            rights.subscribe(pattern)
+        declarations = pull.all_declarations()
+        for declaration in declarations:
+            rights.subscribe(declaration.pattern)
+        limits = pull.client.options() if pull.client else None
+        if pull.keep_options:
+            declarations, limits = [each._replace(options=_KeptOptions(each.options)) for each in declarations], None
 
         async def take() -> list[bytes]:
-            limits = pull.client.options() if pull.client else None
-            events = self._router.pull(client_id, pull.node, pull.declarations(), pull.max, pull.wait, limits)
+            if pull.holding is not None:
+                self._release_others(client_id, pull.node, pull.holding)
+            events = self._router.pull(client_id, pull.node, declarations, pull.max, pull.wait, limits)
             return await stored(events, pull.wait)
 
         pulling = asyncio.ensure_future(take())
@@ -94,7 +110,14 @@ class EventRoutes:
         if pull.cloudevents:
             translate = partial(outgoing.answer, pull.cloudevents, pulling.result(), lease_seconds)
             return await by_size(self._router, sum(map(len, pulling.result())), translate)
-        return reply({"events": list(map(orjson.Fragment, pulling.result())), "lease_seconds": lease_seconds})
+        return reply(
+            {
+                "events": list(map(orjson.Fragment, pulling.result())),
+                "lease_seconds": lease_seconds,
+                "handler_limit": delivery.handler_limit,
+                "time": stamp(self._router.wall_time()),
+            }
+        )
 
     async def ack(self, request: Request) -> Response:
         client_id, body = _client_id(request), await self._bodies.read(request, models.Settle)
@@ -108,6 +131,14 @@ class EventRoutes:
         client_id, body = _client_id(request), await self._bodies.read(request, models.SettleFailed)
         return await self._settle(client_id, body.reports())
 
+    async def release(self, request: Request) -> Response:
+        client_id, body = _client_id(request), await self._bodies.read(request, models.Settle)
+        self._router.require_client(client_id)
+        with self._session(client_id) as session:
+            released = self._router.report(session, release=body.leases)
+        answer = await stored(released)
+        return reply({"unknown": answer.unknown, "stale": answer.stale})
+
     async def unsubscribe(self, request: Request) -> Response:
         client_id, body = _client_id(request), await self._bodies.read(request, models.Unsubscribe)
         if body.discard:
@@ -116,6 +147,22 @@ class EventRoutes:
             rights_of(request).subscribe(pattern)
         discarded = await stored(self._router.unsubscribe(client_id, body.types, discard=body.discard))
         return reply({"discarded": discarded})
+
+    def _release_others(self, client_id: str, node: str, holding: list[str]) -> None:
+        with self._session(client_id) as session:
+            backlog, kept = session.client.backlog, set(holding)
+            leases = {seq: backlog.leases[seq] for seq in backlog.leased_to.get(node, ())}
+            pulled = [f"{lease.grant}-{seq}" for seq, lease in leases.items() if lease.pulled]
+            self._router.report(session, release=[lease for lease in pulled if lease not in kept]).cancel()
+
+    @contextmanager
+    def _session(self, client_id: str) -> Iterator[NodeSession]:
+        """A session that ends before anything else can see it. The router takes releases only from a session."""
+        session, _ = self._router.connect(client_id, secrets.token_hex(), "", ())
+        try:
+            yield session
+        finally:
+            self._router.disconnect(session, goodbye=True).cancel()
 
     async def _settle(self, client_id: str, reports: Reports) -> Response:
         answer = Settlement()

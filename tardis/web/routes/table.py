@@ -88,6 +88,7 @@ ENDPOINTS: dict[type[RouteGroup], list[Endpoint]] = {
         Endpoint("ack", f"{_POST}/ack", EventRoutes.ack, "Finish events", "Settled", models.Settle),
         Endpoint("extend", f"{_POST}/extend", EventRoutes.extend, "Renew leases", "Settled", models.Settle),
         Endpoint("nack", f"{_POST}/nack", EventRoutes.nack, "Report failures", "Settled", models.SettleFailed),
+        Endpoint("release", f"{_POST}/release", EventRoutes.release, "Give events back", "Settled", models.Settle),
         Endpoint(
             "unsubscribe",
             f"{_POST}/unsubscribe",
