@@ -18,6 +18,7 @@ from tardis.config import Settings
 from tardis.engine.engine import Engine
 from tardis.web.access import Access
 from tardis.web.app import create_app
+from tardis.web.openapi.document import ON_REQUEST
 from tardis.web.routes.table import ENDPOINTS, STREAM
 from tests.harness import PATIENCE, wait_for
 from tests.web.peers import Node, dial, head, response_on
@@ -69,7 +70,8 @@ def assert_fits(document, schema, value):
 
 def content_of(document, operation):
     method, path = operation.method, operation.path
-    return document["paths"][path][method.lower()]["responses"]["200"]["content"]
+    success = document["paths"][path][method.lower()]["responses"]["200"]
+    return success["content"] | success.get(ON_REQUEST, {})
 
 
 def opened(router, path, body=None, **headers):
@@ -124,7 +126,7 @@ def test_a_good_request_succeeds_with_the_described_answer(shared_router, api, n
         "pull": {"types": [name]},
         "unsubscribe": {"types": ["other"]},
         "remove": {"dry_run": True},
-    } | {verb: {"leases": ["unknown"]} for verb in ("ack", "extend", "nack")}
+    } | {verb: {"leases": ["unknown"]} for verb in ("ack", "extend", "nack", "release")}
     if operation.name == "unsubscribe":
         with Node(shared_router, TOKEN) as node:
             node.greet(name).ask("declare", subscriptions=[{"type": "other"}])
@@ -193,9 +195,6 @@ def test_generated_requests_get_described_answers_and_bad_ones_are_refused(share
                 wait = case.body.get("wait")
                 if type(wait) in (int, float) and 0 < wait <= 25:
                     case.body["wait"] = 0
-            response = case.call(headers=AUTHORIZED)
-            # In binary mode the body is the publisher's, and no schema describes it.
-            if "ce-id" not in response.headers:
-                case.validate_response(response, checks=[*CONFORMS, checks.negative_data_rejection])
+            case.call_and_validate(headers=AUTHORIZED, checks=[*CONFORMS, checks.negative_data_rejection])
 
         check()

@@ -1,4 +1,8 @@
-"""The OpenAPI document, built from the table of routes and their models."""
+"""The OpenAPI document, built from the table of routes and their models.
+
+A success has one media type, because a generated client types its answer as the union of all. Those that a caller gets
+only by asking for them are under `ON_REQUEST`, which generators pass over.
+"""
 
 from pydantic import BaseModel
 
@@ -13,6 +17,9 @@ from tardis.web.routes.operations import LINES
 from tardis.web.routes.table import ENDPOINTS, JSON, STREAM, Endpoint
 from tardis_client.protocol import MAX_BATCH
 
+ON_REQUEST = "x-content-on-request"
+
+_UNMODELLED = {JSON: {"type": "object", "additionalProperties": True}}
 _IN_PATHS = {
     "client": CLIENT_ID,
     "id": NAME,
@@ -39,7 +46,7 @@ def document() -> Schema:
             described["requestBody"] = {"required": required, "content": {JSON: {"schema": ref(endpoint.takes)}}}
         paths.setdefault(path, {})[method.lower()] = described
     _complete_publish(paths["/v1/events"]["post"])
-    _complete_pull(paths["/v1/clients/{client}/pull"]["post"]["responses"])
+    _complete_pull(paths["/v1/clients/{client}/pull"]["post"])
     return {
         "openapi": "3.1.0",
         "info": {
@@ -84,14 +91,15 @@ def _describe(endpoint: Endpoint, path: str) -> Schema:
 
 def _success(endpoint: Endpoint) -> Schema:
     if (answer := _answer(endpoint)) is None:
-        return {"description": "The content.", "content": {endpoint.media_type: {}}}
-    description, content = "Done.", {endpoint.media_type: {"schema": ref(answer)}}
+        schema = _UNMODELLED.get(endpoint.media_type, {"type": "string"})
+        return {"description": "The content.", "content": {endpoint.media_type: {"schema": schema}}}
+    success: Schema = {"description": "Done.", "content": {endpoint.media_type: {"schema": ref(answer)}}}
     if endpoint.media_type == STREAM:
-        description = "Server-sent events. The schema is that of each one's `data`."
+        success["description"] = "Server-sent events. The schema is that of each one's `data`."
     if endpoint.is_job:
-        description = f"The result. With `Accept: {LINES}`, lines of progress and then the result or a refusal."
-        content[LINES] = {"schema": {"anyOf": [ref(answers.Progress), ref(answer), ref(answers.Refusal)]}}
-    return {"description": description, "content": content}
+        success["description"] = f"The result. With `Accept: {LINES}`, lines of `Progress` and then it or a `Refusal`."
+        success[ON_REQUEST] = {LINES: {"schema": {"anyOf": [ref(answers.Progress), ref(answer), ref(answers.Refusal)]}}}
+    return success
 
 
 def _refusal(status: int) -> Schema:
@@ -128,15 +136,12 @@ def _complete_publish(publish: Schema) -> None:
     publish["parameters"].append({"name": "publisher", "in": "query", "description": about, "schema": CLIENT_ID})
 
 
-def _complete_pull(responses: Schema) -> None:
+def _complete_pull(pull: Schema) -> None:
     leased = ref("LeasedCloudEvent")
-    responses["200"]["content"] |= {STRUCTURED: {"schema": leased}, BATCH: {"schema": _array(leased)}, "*/*": {}}
-    responses["200"]["description"] = (
-        "The leased events. With `cloudevents`, they are in that mode. In binary mode the body is one event's data, "
-        "in its own content type, and no schema here applies to it."
+    pull["responses"]["200"][ON_REQUEST] = {STRUCTURED: {"schema": leased}, BATCH: {"schema": _array(leased)}}
+    headers = ", ".join(f"`{attributes.PREFIX}{name}`" for name in (*attributes.REQUIRED, *attributes.OF_DELIVERY))
+    pull["description"] = (
+        "The body may also have `cloudevents`, which changes the form of the answer. With `structured` that is one "
+        "`LeasedCloudEvent`, and with `batch` an array of them. With `binary` it is one event's data, with the headers "
+        f"{headers}. If no event came, `structured` and `binary` answer 204."
     )
-    responses["200"]["headers"] = {
-        attributes.PREFIX + name: {"description": "In binary mode.", "schema": {"type": "string"}}
-        for name in (*attributes.REQUIRED, *attributes.OF_DELIVERY)
-    }
-    responses["204"] = {"description": "No event came, in CloudEvents' binary or structured mode."}

@@ -1,5 +1,6 @@
 """JSON Schemas from the models, with the rules added that a model leaves to a function or to the core."""
 
+import json
 from collections.abc import Iterable
 from typing import Any, get_args
 
@@ -14,6 +15,7 @@ from tardis_client.protocol import MAX_HEADERS, MAX_NAME, MAX_STARS
 Schema = dict[str, Any]
 
 REF = "#/components/schemas/{model}"
+_DEFAULT = "x-default"
 _CONTROL = r"\x00-\x1f\x7f-\x9f"
 NAME: Schema = {"type": "string", "minLength": 1, "maxLength": MAX_NAME, "pattern": f"^[^{_CONTROL}]+$"}
 CLIENT_ID: Schema = NAME | {"pattern": f"^[^/{_CONTROL}]+$", "description": "A client id. It is not `.` or `..`."}
@@ -38,6 +40,13 @@ class _Generator(GenerateJsonSchema):
     def function_after_schema(self, schema: core_schema.AfterValidatorFunctionSchema) -> Schema:
         return super().function_after_schema(schema) | _CHECKED_BY.get(schema["function"]["function"], {})
 
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> Schema:
+        """Give a default in words, since client generators take a field that has `default` for a required one."""
+        described = super().default_schema(schema)
+        if (default := described.pop("default", None)) not in (None, []):
+            described[_DEFAULT] = f"The default is `{json.dumps(default)}`."
+        return described
+
     def field_title_should_be_set(self, schema: CoreSchema | Any) -> bool:
         return False
 
@@ -51,6 +60,9 @@ def schemas_of(shapes: Iterable[type[BaseModel]]) -> dict[str, Schema]:
         [(shape, "validation") for shape in shapes], ref_template=REF, schema_generator=_Generator
     )
     schemas: dict[str, Schema] = found["$defs"]
+    for field in (field for schema in schemas.values() for field in schema.get("properties", {}).values()):
+        if _DEFAULT in field:
+            field["description"] = f"{field.get('description', '')} {field.pop(_DEFAULT)}".lstrip()
     for event in ("Event", "Emit"):
         _complete_event(schemas[event]["properties"])
     return schemas | _cloudevents()
@@ -81,10 +93,9 @@ def _cloudevents() -> dict[str, Schema]:
         "required": [*attributes.REQUIRED],
         "properties": members | {"data": {}, "data_base64": optional | {"contentEncoding": "base64"}},
         "propertyNames": {"pattern": f"^(?:{attributes.NAME.pattern}|data_base64)$"},
+        # TypeScript would hold `data` to a type given here.
         "additionalProperties": {
-            "type": ["string", "boolean", "integer", "null"],
-            "minimum": integers[0],
-            "maximum": integers[-1],
+            "description": f"An extension: text, a boolean, or an integer from {integers[0]} to {integers[-1]}."
         },
     }
     delivery = dict.fromkeys(attributes.OF_DELIVERY, text) | {"tardisattempt": {"type": "integer"}}
