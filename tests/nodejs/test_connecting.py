@@ -74,6 +74,20 @@ def test_a_path_prefix_works_and_a_gateways_errors_are_waited_out(shared_router,
         assert node(f"{url}/under/here/", BOTH, TARDIS_TOKEN=TOKEN).result() == ["fine"] * 3
 
 
+def test_a_full_disk_fails_a_publish_at_once_and_does_not_end_run(node):
+    code = """
+    const client = new Client(NAME);
+    client.on(NAME, () => {});
+    const running = client.run();
+    for (const error of await Promise.all([client.publish(NAME, ""), client.ready({ timeout: 1 })].map(outcome))) {
+      say([error.name, error.code, error.maybeStored]);
+    }
+    await Promise.all([client.close(), running]);
+    """
+    with web_server(lambda *_: (507, b'{"error": {"code": "storage_full", "message": "the disk is full"}}')) as url:
+        assert node(url, code).result() == [["Refused", "storage_full", False], ["TimedOut", "timeout", False]]
+
+
 @pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")
 def test_a_certificate_must_be_trusted(start_router, shared_router, node, tmp_path):
     certificate = Certificate(tmp_path / "tls")

@@ -25,6 +25,8 @@ export interface Call {
   request(): Request | undefined;
   /** Tells whether an answer has the form that a router gives it. */
   accepts(answer: unknown): boolean;
+  /** Tells whether to give up after a failure that may pass. */
+  givesUp?(failure: Failure): boolean;
   /** Is told when a try has left this process. */
   onSent?(): void;
   /** Is told of each try that fails. */
@@ -69,8 +71,9 @@ export class Connection {
       } catch (failure) {
         if (!(failure instanceof Failure)) throw failure;
         call.onFailure?.(failure);
+        if (failure.kind === "refused" || call.givesUp?.(failure)) throw failure;
         // At a URL that has worked, a stranger's answer is more likely a proxy in trouble than a mistake.
-        if (failure.kind === "refused" || (failure.kind === "foreign" && !this.#hasWorked)) throw failure;
+        if (failure.kind === "foreign" && !this.#hasWorked) throw failure;
         this.#noteFault(failure);
       }
       await sleep(wait * (1 - Math.random() / 4), undefined, { signal }).catch(() => undefined);

@@ -113,7 +113,7 @@ async function read(response: AsyncIterable<Buffer>): Promise<unknown> {
 
 function failureOf(address: string, status: number, answer: unknown): Failure {
   const maybeStored = status >= 500 && status !== 507;
-  const mayPass = maybeStored || status === 408 || status === 429;
+  const mayPass = status >= 500 || status === 408 || status === 429;
   const { code, message } = isRecord(answer) && isRecord(answer.error) ? answer.error : {};
   if (typeof code === "string" && typeof message === "string") {
     return new Failure(

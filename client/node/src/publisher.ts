@@ -99,6 +99,7 @@ export class Publisher {
       const answer = await this.#connection.call({
         request: () => this.#request((calls = calls.filter((call) => this.#queue.has(call)))),
         accepts: (answer) => this.#fits(calls, answer),
+        givesUp: isDiskFault,
         onSent: () => {
           sent = true;
           for (const call of calls) call.unsureTries++;
@@ -114,7 +115,7 @@ export class Publisher {
     } catch (failure) {
       if (!(failure instanceof Failure)) throw failure;
       const kind = errorFor(failure);
-      if (calls.length > 1 && kind !== CannotConnect && !failure.code.startsWith("storage_")) {
+      if (calls.length > 1 && kind !== CannotConnect && !isDiskFault(failure)) {
         // A request is refused as a whole, so halve it until the event at fault is alone.
         const half = Math.ceil(calls.length / 2);
         for (const part of [calls.slice(0, half), calls.slice(half)]) await this.#send(part);
@@ -151,6 +152,11 @@ export class Publisher {
     if (!this.#queue.size) this.#onEmpty?.();
     return call;
   }
+}
+
+/** Whether the router's disk is full or failing, which a publisher should hear of at once. */
+function isDiskFault({ code }: Failure): boolean {
+  return code.startsWith("storage_");
 }
 
 function errorFor({ kind, code }: Failure): typeof TardisError {
