@@ -13,7 +13,8 @@ demo: .venv/run.stamp
 	$(BIN)/tardis demo
 
 shop: .venv/run.stamp
-	$(PIP) install --quiet --constraint constraints.txt fastapi
+	$(PIP) install --quiet --constraint constraints.txt fastapi django standardwebhooks
+	if command -v npm >/dev/null; then $(MAKE) examples/shop/node_modules; fi
 	$(BIN)/python examples/shop/run.py
 
 cluster: .venv/run.stamp
@@ -27,7 +28,7 @@ test: check compiled
 test-long: compiled
 	$(BIN)/pytest -n 3 -m long
 
-# Installs the wheel and a git URL into empty environments, with each Python from 3.11 to 3.13 that works here.
+# Installs each distribution from a wheel and a git URL into empty environments, with each Python from 3.11 to 3.13 that works here.
 test-install: .venv/dev.stamp
 	$(BIN)/pytest -v -n 2 tests/install/installs.py
 
@@ -72,6 +73,11 @@ pins:
 	$(PYTHON) -m venv --clear .venv
 	$(PIP) install --quiet --editable '.[dev,bench]'
 	$(PIP) freeze --exclude-editable > constraints.txt
+
+examples/shop/node_modules: $(wildcard client/node/*.json client/node/src/*) examples/shop/package.json
+	cd client/node && npm ci --silent
+	cd examples/shop && npm install --silent
+	@touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,3 +1,5 @@
 """The Tardis server. Services talk to it through `tardis_client` or over HTTP."""
 
-__version__ = "0.1.0"
+from tardis_client import __version__
+
+__all__ = ["__version__"]

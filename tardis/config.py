@@ -23,25 +23,13 @@ from tardis.errors import CannotStart
 from tardis.policy import MAX_HOLDERS, Policy
 from tardis_client.protocol import MAX_DELAY, MAX_ROUTERS, Shard
 from tardis_client.protocol.durations import parse_duration
+from tardis_client.protocol.sizes import GIB, KIB, MIB, parse_size
 
 DEFAULT_FILE = Path("application.toml")
-KIB, MIB, GIB = 1024, 1024**2, 1024**3
 
-_BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
-_BYTES |= {"kib": KIB, "mib": MIB, "gib": GIB, "tib": 1024 * GIB}
-_SIZE = re.compile(r"\s*(\d{1,20}(?:\.\d+)?)\s*([a-zA-Z]*)\s*")
 _PATHS = [("storage", "data_dir"), ("server", "tls_cert"), ("server", "tls_key")]
 _SECRETS = [("auth", "admin_token"), ("auth", "client_token")]
 _LINK_VARIABLE = re.compile(r".+_(SERVICE_HOST|SERVICE_PORT(_.+)?|PORT_\d+_(TCP|UDP|SCTP)(_.+)?)")
-
-
-def parse_size(value: object) -> float:
-    if isinstance(value, int | float) and not isinstance(value, bool):
-        return value
-    found = _SIZE.fullmatch(value) if isinstance(value, str) else None
-    if found is None or found[2].lower() not in _BYTES:
-        raise ValueError(f'{value!r} is not a size; give bytes, or text like "64KiB", "1MiB", "2GB"')
-    return int(float(found[1]) * _BYTES[found[2].lower()])
 
 
 def _not_empty(value: object) -> object:

@@ -11,6 +11,7 @@ import click
 from benchmarks import machine, report
 from benchmarks.cases import bystanders, flows, growth, steady, traffic
 from benchmarks.cases.options import each_option, limited_backlog, promptness
+from benchmarks.cases.outbox import outbox
 from benchmarks.cases.rig import Options, Row
 from benchmarks.systems import tardis
 from benchmarks.trial import run
@@ -24,6 +25,7 @@ CASES = {
     "options": each_option,
     "limited": limited_backlog,
     "promptness": promptness,
+    "outbox": outbox,
     "connections": bystanders.connections,
     "console": bystanders.console,
     "absent": growth.million,

@@ -31,6 +31,8 @@ else:
         return getattr(import_module(f"{__name__}.{_ON_FIRST_USE[name]}"), name)
 
 
+__version__ = "0.1.0"
+
 __all__ = [
     "CannotConnect",
     "Client",

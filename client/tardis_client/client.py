@@ -7,15 +7,18 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from datetime import datetime
 from functools import partial
 from typing import Any, Self, TypeVar, Unpack
+from weakref import WeakValueDictionary
 
 from tardis_client import _tracing
 from tardis_client._connection.endpoint import Endpoint, Urls
 from tardis_client._consume import declarations
 from tardis_client._consume.declarations import HandlerOptions, LoopOptions, ScheduleOptions, Since
-from tardis_client._consume.handlers import Registry
+from tardis_client._consume.handlers import Handler, Registry
+from tardis_client._consume.middleware import check_middleware
 from tardis_client._consume.origins import Origin
 from tardis_client._loops import Events
 from tardis_client._node.lifecycle import Lifecycle
+from tardis_client._node.lifespans import as_context_manager
 from tardis_client._publish.publisher import LATE_BY
 from tardis_client._state import states
 from tardis_client.errors import ClientClosed, Duration, InvalidEvent, TimedOut, seconds
@@ -28,6 +31,8 @@ __all__ = ["Client"]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 DEFAULT_TIMEOUT = 15.0
+
+_clients: WeakValueDictionary[int, "Client"] = WeakValueDictionary()
 
 
 class Client:
@@ -70,6 +75,7 @@ class Client:
         self._lifecycle = self._new_lifecycle(
             self.id, endpoints, concurrency, seconds(grace), Origin.of(Client), registry
         )
+        _clients[id(self)] = self
 
     @property
     def concurrency(self) -> int:
@@ -210,7 +216,26 @@ class Client:
 
     def on_missed(self, function: Function) -> Function:
         """Register a function, of no arguments, to call whenever this node may have missed broadcast events."""
-        self._lifecycle.registry.add_on_missed(function)
+        self._lifecycle.registry.on_missed.register(function, Handler.without_arguments(function))
+        return function
+
+    def lifespan(self, function: Function) -> Function:
+        """Register a generator, async or not, that sets up what the handlers need and then cleans it up.
+
+        What precedes its `yield` runs in each process before the first event, and the rest runs after the last.
+        """
+        if self._lifecycle.handling:
+            raise RuntimeError("the client's handlers are running already; register the lifespan before that")
+        self._lifecycle.registry.lifespans.register(function, as_context_manager(function))
+        return function
+
+    def middleware(self, function: Function) -> Function:
+        """Register an `async def wrap(event, call_next)` that runs around every handler of this client.
+
+        `await call_next(event)` runs the handler, and raises what that raises. The first registered is the outermost.
+        """
+        check_middleware(function)
+        self._lifecycle.registry.middleware.register(function, function)
         return function
 
     async def get_state(self, key: str, *, of: str | None = None, fields: states.Fields = ()) -> states.KeyState | None:
@@ -240,7 +265,7 @@ class Client:
         """
         await asyncio.sleep(0)  # A task that was just made to call `run` gets to do so first.
         node, timeout = self._lifecycle.started_node(), seconds(timeout)
-        waiting = asyncio.ensure_future(node.ready.wait())
+        waiting = asyncio.ensure_future(node.wait_until_ready())
         try:
             either: list[asyncio.Future[Any]] = [waiting, node.ended]
             done, _ = await asyncio.wait(either, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
@@ -271,7 +296,11 @@ class Client:
         await self._lifecycle.close(self.grace if grace is None else seconds(grace))
 
     async def __aenter__(self) -> Self:
-        self._lifecycle.start_handling()
+        try:
+            await self._lifecycle.start_handling().wait_for_lifespans()
+        except BaseException:
+            await self.close()
+            raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -294,6 +323,11 @@ class Client:
             return await self._lifecycle.started_node().readers.ask(request, position)
 
         return await self._lifecycle.on_own_loop(ask())
+
+
+def clients_with_handlers() -> list[Client]:
+    """This process's clients on which a handler is registered."""
+    return [client for client in list(_clients.values()) if client._lifecycle.registry.has_handlers]
 
 
 def _checked_timeout(timeout: Duration) -> float:

@@ -101,6 +101,11 @@ class Event:
         return datetime.fromisoformat(self._fields["expires"]) if "expires" in self._fields else None
 
     @property
+    def batch(self) -> "list[Event] | None":
+        """For middleware around a batch handler, the events of the batch, of which this stands for the first."""
+        return None
+
+    @property
     def state(self) -> EventState:
         """The state of this event's key. Changes to it count if and only if the handler's ack does."""
         return self._staging().use_state()

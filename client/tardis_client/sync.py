@@ -67,6 +67,8 @@ class SyncClient:
         """The same node with async methods, which any event loop may await."""
         self.id = self.async_client.id
         self.on_missed = self.async_client.on_missed
+        self.lifespan = self.async_client.lifespan
+        self.middleware = self.async_client.middleware
 
     def publish(
         self,

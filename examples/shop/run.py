@@ -1,5 +1,6 @@
 """Starts a throwaway router and every part of the shop, on free ports. Ctrl-C stops them."""
 
+import base64
 import os
 import queue
 import re
@@ -13,6 +14,7 @@ from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 
+HERE = Path(__file__).parent
 PYTHON = [sys.executable, "-m"]
 
 
@@ -29,7 +31,7 @@ class Shop(ExitStack):
         """Shows the part's output under its name. The queue gets the first URL in it, or "" if it ends without."""
         process = subprocess.Popen(
             command,
-            cwd=Path(__file__).parent,
+            cwd=HERE,
             env=self.env,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -57,18 +59,34 @@ class Shop(ExitStack):
         return self.start(name, *command).get() or sys.exit(f"{name} did not start")
 
 
+def start_warehouse(shop: Shop, folder: Path) -> None:
+    shop.env["WAREHOUSE_DATABASE"] = str(folder / "warehouse.db")
+    subprocess.run([*PYTHON, "manage", "migrate", "--run-syncdb", "-v0"], cwd=HERE, env=shop.env, check=True)
+    shop.start("relay", *PYTHON, "manage", "tardis_relay", "--id", "warehouse")
+    shop.start("warehouse", *PYTHON, "manage", "tardis_worker")
+
+
+def start_courier(shop: Shop) -> None:
+    secret = f"whsec_{base64.b64encode(os.urandom(32)).decode()}"
+    shop.env |= {"COURIER_SECRET": secret, "TARDIS_WEBHOOK_SECRET": secret}
+    courier = shop.serve("courier", *PYTHON, "uvicorn", "courier:app", "--port", "0", "--no-access-log")
+    shop.start("forward", *PYTHON, "tardis", "forward", "--id", "courier", "--to", f"{courier}/pickups", "parcel.*")
+
+
 def main() -> None:
-    if not find_spec("fastapi") or not find_spec("tardis"):
-        sys.exit("The shop needs Tardis and FastAPI installed; `make shop` in the clone sees to both.")
+    if missing := [name for name in ("tardis", "fastapi", "django", "standardwebhooks") if not find_spec(name)]:
+        sys.exit(f"The shop needs {' and '.join(missing)} installed; `make shop` in the clone sees to that.")
     with Shop() as shop:
-        data = shop.enter_context(tempfile.TemporaryDirectory(prefix="tardis-shop-"))
-        router = shop.serve("router", *PYTHON, "tardis", "serve", "--port", "0", "--data-dir", data)
+        folder = Path(shop.enter_context(tempfile.TemporaryDirectory(prefix="tardis-shop-")))
+        router = shop.serve("router", *PYTHON, "tardis", "serve", "--port", "0", "--data-dir", str(folder / "data"))
         shop.env["TARDIS_URL"] = router
         shop.start("billing", *PYTHON, "tardis", "worker", "billing:client", "--processes", "2")
-        if shutil.which("node"):
+        if shutil.which("node") and (HERE / "node_modules").exists():
             shop.start("mailer", "node", "mailer.mjs")
         else:
-            print("Node.js is not installed, so the mailer is left out.")
+            print("The mailer is left out. It needs Node.js and npm, with which `make shop` installs its library.")
+        start_warehouse(shop, folder)
+        start_courier(shop)
         shop.start("phone_orders", *PYTHON, "phone_orders")
         store = shop.serve("storefront", *PYTHON, "uvicorn", "storefront:app", "--port", "0")
         order = '{"number": 4, "customer": "ada", "item": "teapot"}'

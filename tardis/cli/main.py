@@ -5,9 +5,9 @@ from importlib import import_module
 import click
 
 from tardis import __version__
-from tardis.cli.output.text import printable
 from tardis.errors import CannotStart
 from tardis_client import TardisError
+from tardis_client._program.text import printable, with_id_option
 from tardis_client.protocol import Invalid
 
 # Each is imported only when it is run, so that `tardis serve` does not wait for the shell's libraries.
@@ -32,13 +32,18 @@ COMMANDS = {
     "remove": "clients",
     "bench": "bench.command",
     "shell": "shell.command",
-    "worker": "worker.command",
+    "worker": "worker",
+    "forward": "forward.command",
     "flow": "flow.command",
     "token": "token",
     "check": "check",
     "backup": "backup",
     "migrate": "migrate",
 }
+ID_OPTIONS = {"publish": "--publisher"} | dict.fromkeys(
+    ["subscribe", "unsubscribe", "shell", "forward", "pending", "dead", "replay", "pause", "resume", "remove"], "--id"
+)
+"""For each command that acts as a client id, the option that names it."""
 
 
 class LazyCommands(click.Group):
@@ -54,6 +59,13 @@ class LazyCommands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> object:
+        try:
+            return self._invoke(ctx)
+        except click.ClickException as error:
+            message = with_id_option(error.message, ID_OPTIONS.get(ctx.invoked_subcommand or ""))
+            raise (error if message == error.message else click.ClickException(message)) from None
+
+    def _invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
         except (CannotStart, TardisError, Invalid) as error:

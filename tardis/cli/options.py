@@ -1,14 +1,18 @@
 """Options that several commands share."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, TypeVar
 
 import click
 
 from tardis.core.clock import stamp
 from tardis_client.protocol import DEFAULT_URL, parse_time
 from tardis_client.protocol.durations import parse_duration
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Duration(click.ParamType[float]):
@@ -59,3 +63,16 @@ config_option = click.option(
     "--config", "file", type=click.Path(path_type=Path), help="Settings file.  [default: ./application.toml]"
 )
 data_dir_option = click.option("--data-dir", type=click.Path(path_type=Path), help="Where events are kept.")
+
+
+def limit_options(command: Function) -> Function:
+    """Add the limits and the priority of a subscription. Each is named as the option of `Client.on` that it fills."""
+    options = [
+        click.option("--rate", metavar="RATE", help="Set the subscription's rate, like 5/s."),
+        click.option("--max-in-flight", metavar="N", type=int, help="Set how many of its events are handled at once."),
+        click.option("--max-per-group", metavar="N", type=int, help="Set the same for each group."),
+        click.option("--priority", metavar="N", type=int, help="Set its priority. Higher goes first."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from hashlib import blake2b
 from itertools import takewhile
 from typing import NamedTuple
-from zlib import crc32
 
 from tardis.core.remembered_ids import Original, RememberedIds, id_digests
 from tardis.errors import Refusal
 from tardis.records import Json
 from tardis_client.protocol import INSTANCE, MAX_TIMEOUT
+from tardis_client.protocol.events import content_digests
 
 CHECKPOINT_OPS = ("remembered", "instance")
 ANY_CONTENT = 0
@@ -22,12 +22,6 @@ _MADE_UP = re.compile(f"\\n({INSTANCE})-[0-9]+(?![^\\n])")
 """An id like those that the library makes up. It is looked for in many ids at once, each after a line break."""
 _MARK = "\0"
 """No id has this character. With an instance after it, it is remembered beside each id that could be that one's."""
-
-
-def content_digests(types: Iterable[str], keys: Iterable[str | None], payloads: Iterable[str]) -> list[int]:
-    """A digest of each event's `Content`. It is compared only with that under the same id, so 32 bits will do."""
-    contents = zip(types, keys, payloads, strict=True)
-    return [crc32(f"{event_type}\0{key or ''}\0{payload}".encode()) for event_type, key, payload in contents]
 
 
 class Content(NamedTuple):

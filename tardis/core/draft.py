@@ -7,7 +7,7 @@ from typing import Any
 
 from tardis.core import delays
 from tardis.core.clock import ClockReading, stamp, unstamp
-from tardis.core.dedup import Content, content_digests
+from tardis.core.dedup import Content
 from tardis.core.events import NewEvents, count_each, pick
 from tardis.core.ledger import Ledger
 from tardis.core.remembered_ids import Original, id_digests
@@ -15,7 +15,7 @@ from tardis.core.submission import Submission, as_refusal, fan_out
 from tardis.errors import Refusal
 from tardis.records import EventOptions
 from tardis_client.protocol import parse_time
-from tardis_client.protocol.events import expiry_of
+from tardis_client.protocol.events import content_digests, expiry_of
 from tardis_client.protocol.series import Columns
 
 Receipt = dict[str, Any]

@@ -7,10 +7,11 @@ from itertools import compress, repeat
 from operator import itemgetter
 from typing import NamedTuple, Self, TypeVar
 
-from tardis.core.dedup import DIGEST_MASK, content_digests
+from tardis.core.dedup import DIGEST_MASK
 from tardis.core.remembered_ids import id_digests
 from tardis.pointers import Pointer, pointer_to, position_of, size_of
 from tardis.records import PUBLIC_FIELDS, Event, EventOptions, Json, References, options_of
+from tardis_client.protocol.events import content_digests
 
 Item = TypeVar("Item")
 

@@ -6,7 +6,8 @@ from typing import NamedTuple, Self
 from tardis import records
 from tardis.core.clock import stamp, unstamp
 from tardis_client.protocol import Invalid
-from tardis_client.protocol.schedules import Timing, cron_times
+from tardis_client.protocol.cron import cron_times
+from tardis_client.protocol.schedules import Timing
 
 
 class Schedule(NamedTuple):
@@ -43,7 +44,7 @@ def time_after(timing: Timing, time: float) -> float | None:
     if "every" in timing:
         return time + timing["every"]
     with suppress(Invalid):  # A standby may lack a zone that the router before it knew.
-        return next(cron_times(timing, time), None)
+        return next(cron_times(timing["cron"], timing["tz"], time), None)
     return None
 
 
@@ -54,7 +55,7 @@ def latest_time(timing: Timing, due: float, now: float) -> float:
     following = time_after(timing, due)
     if following is None or following > now:
         return due
-    return max(following, next(cron_times(timing, now + 1e-6, backward=True), following))
+    return max(following, next(cron_times(timing["cron"], timing["tz"], now + 1e-6, backward=True), following))
 
 
 def tick_id(event_type: str, at: str) -> str:

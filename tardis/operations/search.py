@@ -18,7 +18,7 @@ def needle(field: str, value: str | int) -> bytes:
 
 async def search(inspector: Inspector, wanted: Filter, *, before: int | None, limit: int, preview: int | None) -> Json:
     await inspector.sync()
-    cursor, floor = _range(inspector, wanted, before)
+    cursor, floor = search_range(inspector, wanted, before)
     found: dict[int, Json] = {}
     size, deadline = 0, inspector.now().steady + PAGE_TIME
     while cursor > floor and inspector.now().steady < deadline:
@@ -37,7 +37,7 @@ async def search(inspector: Inspector, wanted: Filter, *, before: int | None, li
     return {"events": list(found.values()), "next": cursor if cursor > floor else None}
 
 
-def _range(inspector: Inspector, wanted: Filter, before: int | None) -> tuple[int, int]:
+def search_range(inspector: Inspector, wanted: Filter, before: int | None) -> tuple[int, int]:
     """The end and the start of the search, which skips segments written wholly outside the time asked for."""
     segments = inspector.segments()
     end = inspector.synced if before is None else min(before, inspector.synced)

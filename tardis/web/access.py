@@ -15,9 +15,10 @@ from starlette.datastructures import Headers
 
 from tardis.config import Auth, Token
 from tardis.errors import CannotStart, Refusal
-from tardis_client.protocol import matches
+from tardis_client.protocol import NOT_ITS_ID, matches
 from tardis_client.protocol.schedules import owner_of
 
+SHOWN_IDS = 8
 SET_TOKENS = "set TARDIS_AUTH_ADMIN_TOKEN, or run `tardis token new`"
 PROXY_HEADERS = re.compile(
     r"via|cdn-loop|(.*-)?forwarded(-.*)?|.*-(real|client|connecting)-ip|x-(original|envoy)-.*|(tailscale|ngrok)-.*"
@@ -47,7 +48,9 @@ class Rights:
     token: Token
 
     def act_as(self, client_id: str) -> None:
-        self._need(_allows(self.token.clients, client_id), f"act as the client id {client_id!r}")
+        if not _allows(self.token.clients, client_id):
+            own = ", ".join(map(repr, self.token.clients[:SHOWN_IDS]))
+            self._need(False, f"{NOT_ITS_ID} {client_id!r}{own and f', only as {own}'}")
 
     def publish(self, event_type: str) -> None:
         # This runs for every event, so the message is made only when it is needed.

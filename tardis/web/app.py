@@ -47,7 +47,7 @@ def create_app(engine: Engine, access: Access) -> ASGIApp:
         for endpoint in ENDPOINTS[type(group)]
     ]
     app = Starlette(
-        routes=[*routes, WebSocketRoute("/v1/ws", partial(serve_socket, router, access))],
+        routes=[*routes, WebSocketRoute("/v1/ws", partial(serve_socket, router, engine.inspector, access))],
         # Starlette raises again after the handler for `Exception`, so that it is logged.
         exception_handlers=dict.fromkeys((Refusal, Invalid, HTTPException, ClientDisconnect, Exception), _refuse),
     )

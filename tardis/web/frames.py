@@ -158,8 +158,25 @@ class LabelsFrame(ReadFrame):
     op: Literal["labels"]
 
 
+class LookupFrame(RequestFrame):
+    op: Literal["lookup"]
+    events: dict[Text, Counter] = Field(max_length=MAX_BATCH)
+    age: float = Field(ge=0)
+    cursor: Counter | None = None
+
+
 AnyRead = StateFrame | StatesFrame | LabelsFrame
-AnyRequest = PingFrame | GoodbyeFrame | DeclareFrame | PublishFrame | CancelFrame | SettleFrame | CommitFrame | AnyRead
+AnyRequest = (
+    PingFrame
+    | GoodbyeFrame
+    | DeclareFrame
+    | PublishFrame
+    | CancelFrame
+    | SettleFrame
+    | CommitFrame
+    | LookupFrame
+    | AnyRead
+)
 REQUEST: TypeAdapter[AnyRequest] = TypeAdapter(Annotated[AnyRequest, Field(discriminator="op")])
 
 

@@ -104,7 +104,7 @@ def test_the_router_sees_a_node_die_while_its_child_lives(program, shared, name,
     node, child = map(int, worker.stdout.split())
     assert [one for one in psutil.Process(child).net_connections("tcp") if one.raddr] == []
     if "--processes" in command:
-        lifeline = int(psutil.Process(node).cmdline()[-3])
+        lifeline = int(psutil.Process(node).cmdline()[psutil.Process(node).cmdline().index("--supervisor-socket") + 1])
         assert lifeline not in [one.fd for one in psutil.Process(child).net_connections("unix")]
     worker.kill()
     if is_alive(node):

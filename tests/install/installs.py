@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 import urllib.request
 import zipfile
 from pathlib import Path
@@ -109,12 +110,103 @@ def test_it_installs_into_an_empty_environment_and_works(version, source, wheel,
     # By its exact version, or pip would settle for an older FastAPI that fits.
     newest = run(python, "-m", "pip", "install", "--dry-run", "--no-deps", "--quiet", "--report", "-", "fastapi")
     run(python, "-m", "pip", "install", f"fastapi=={json.loads(newest)['install'][0]['metadata']['version']}")
+    run(python, "-m", "pip", "install", "django", "standardwebhooks")
     run(python, "-m", "pip", "check")
-    shop = spawn([python, shutil.copytree(ROOT / "examples/shop", tmp_path / "shop") / "run.py"])
+    shutil.copytree(ROOT / "examples/shop", tmp_path / "shop", ignore=shutil.ignore_patterns("node_modules"))
+    shop = spawn([python, tmp_path / "shop/run.py"])
     try:
         wait_for(lambda: "The shop is open" in shop.stdout and shop.stdout.count("billed") == 3, timeout=60)
+        wait_for(lambda: shop.stdout.count("will pick up") == 3, timeout=60)
     finally:
         assert shop.stop() == 0, shop.stdout + shop.stderr
+
+
+@pytest.fixture(scope="module")
+def library_wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT / "client")
+    (built,) = folder.iterdir()
+    return built
+
+
+def test_the_librarys_wheel_holds_only_the_library_and_resolves_for_windows(library_wheel, repository, tmp_path):
+    with zipfile.ZipFile(library_wheel) as archive:
+        held = {name for name in archive.namelist() if ".dist-info/" not in name}
+        metadata = archive.read(next(name for name in archive.namelist() if name.endswith("/METADATA"))).decode()
+    assert held == set(run("git", "ls-files", "tardis_client", cwd=repository / "client").splitlines())
+    assert re.findall(r"Requires-Dist: (\w+)", metadata) == ["aiohttp", "orjson"]
+    windows = ["--platform", "win_amd64", "--only-binary", ":all:", "--target", tmp_path]
+    run(sys.executable, "-m", "pip", "install", *windows, library_wheel)
+    assert list(tmp_path.glob("orjson/*.pyd")) and list(tmp_path.glob("aiohttp/*.pyd"))
+
+
+SERVICE = """
+from tardis_client import SyncClient
+from tardis_client.flows import App
+
+client = SyncClient("service")
+client.publish("greeting", {"to": "ada"})
+client.on("greeting")(lambda event: print(event.payload, flush=True))
+client.cron(EXPRESSION, name="nightly")(print)
+"""
+MODEL = """
+import dataclasses, tardis_client
+tardis_client.SyncClient("service").publish("greeting", dataclasses.make_dataclass("Greeting", [])())
+"""
+
+
+@pytest.mark.parametrize("source", ["wheel", "git", "lowest"])
+@pytest.mark.parametrize("version", PYTHONS)
+def test_the_library_alone_works_beside_an_old_websockets(
+    version, source, library_wheel, repository, router, spawn, tmp_path
+):
+    run(PYTHONS[version], "-m", "venv", tmp_path / "env")
+    python, env = tmp_path / "env/bin/python", {"TARDIS_URL": router.url}
+    wanted = [f"git+{repository.as_uri()}#subdirectory=client" if source == "git" else library_wheel]
+    if source == "lowest" and version == VERSIONS[0]:  # Those releases have no wheels for a later Python.
+        declared = tomllib.loads((ROOT / "client/pyproject.toml").read_text())["project"]["dependencies"]
+        wanted += [requirement.replace(">=", "==") for requirement in declared]
+    run(python, "-m", "pip", "install", "websockets==10.4", *wanted, cwd=tmp_path)
+    run(python, "-m", "pip", "check")
+    assert not re.search("(?im)^(pydantic|click|cronsim|uvloop)=", run(python, "-m", "pip", "freeze"))
+
+    command = [python, "-m", "tardis_client", "worker", "service:client", "--processes", "2"]
+    (tmp_path / "service.py").write_text(SERVICE.replace("EXPRESSION", '"0 2 * * *"'))
+    worker = spawn(command, env)
+    wait_for(lambda: worker.stdout == '{"to":"ada"}\n' * 2 and router.counts("service")["schedules"])
+    assert worker.stop() == 0, worker.stderr
+
+    (tmp_path / "service.py").write_text(SERVICE.replace("EXPRESSION", '"0 25 * * *"'))
+    for failing, words in [
+        (command, "the cron expression '0 25 * * *' is wrong"),
+        ([*command, "--reload"], "needs the package watchfiles"),
+        ([python, "-c", MODEL], "needs pydantic"),
+    ]:
+        process = spawn(failing, env)
+        assert process.popen.wait(60) == 1 and words in process.stderr, process.stderr
+
+
+def test_the_guides_to_the_outbox_work_with_the_library_alone_and_the_oldest_orms(
+    library_wheel, router, tmp_path, spawn
+):
+    run(PYTHONS[min(PYTHONS)], "-m", "venv", tmp_path / "env")
+    python, env = tmp_path / "env/bin/python", environment(TARDIS_URL=router.url)
+    run(python, "-m", "pip", "install", library_wheel, "django==4.2", "sqlalchemy==2.0.0")
+    run(python, "-m", "django", "startproject", "mysite", ".", cwd=tmp_path)
+    run(python, "manage.py", "startapp", "accounts", cwd=tmp_path)
+    with (tmp_path / "mysite/settings.py").open("a") as settings:
+        settings.write('INSTALLED_APPS += ["tardis_client.django", "accounts"]')
+    for page in ("django", "transactions"):
+        for block in blocks(f"docs/guides/{page}.md", "python"):
+            block.run(tmp_path, router.port)
+    sign_up = "from accounts.signup import sign_up; sign_up('ada')"
+    for command in (["migrate"], ["shell", "-c", sign_up], ["tardis_relay", "--once"]):
+        run(python, "manage.py", *command, cwd=tmp_path, env=env)
+    run(python, "shop.py", cwd=tmp_path)
+    spawn([python, "-m", "tardis_client", "worker", "shop:relay"], env)
+    worker = spawn([python, "-u", "manage.py", "tardis_worker", "--processes", "1"], env)
+    wait_for(lambda: "welcome, ada" in worker.stdout and router.counts("shop").get("published"))
+    assert worker.stop() == 0
 
 
 @pytest.mark.parametrize("command", pip_commands(), ids=" ".join)

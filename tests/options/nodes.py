@@ -7,11 +7,12 @@ from textwrap import dedent, indent
 from tests.harness import wait_for
 
 _PROGRAM = """
-import asyncio, json, signal, time
+import asyncio, json, os, signal, time
 from tardis_client import Client
 
 def started(event, **more):
-    print(json.dumps({{"time": time.time(), "id": event.id, "payload": event.payload, **more}}), flush=True)
+    line = json.dumps({{"time": time.time(), "id": event.id, "payload": event.payload, **more}})
+    os.write(1, line.encode() + b"\\n")  # In one write, since handlers on threads call this side by side.
 
 async def main():
 {body}

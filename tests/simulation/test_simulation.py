@@ -23,7 +23,7 @@ from tests.simulation.world import World
 
 SEEDS_EACH = 100
 RARE_SEEDS = {
-    "verdict": [315],
+    "verdict": [555],
     "has_had": [39, 41],
     "_begin_replay": [29],
     "oldest_given_since": [27],

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from tardis.cli.main import main
 from tardis.config import Settings
+from tardis.web.access import token_hash
 
 
 def new(*arguments):
@@ -46,3 +47,21 @@ def test_a_token_that_would_not_be_what_was_meant_is_not_made(arguments, cause):
     result = new(*arguments)
     (line,) = result.stderr.splitlines()
     assert (result.exit_code, result.stdout) == (1, "") and cause in line
+
+
+def test_a_command_that_is_refused_for_its_client_id_names_the_option_and_the_tokens_ids(start_router):
+    block = f'name = "shop"\nhash = "{token_hash("s" * 20)}"\nclients = ["shop"]\npublish = ["*"]\nsubscribe = ["*"]'
+    router = start_router(toml=f"[[auth.tokens]]\n{block}", token="s" * 20)
+    (router.folder / "events.jsonl").write_text('{"type": "t", "payload": ""}')
+    env = {"TARDIS_WEBHOOK_SECRET": "A" * 32, "XDG_STATE_HOME": str(router.folder)}
+    for option, *command in [
+        ["--publisher", "publish", "t", ""],
+        ["--publisher", "publish", "--file", "events.jsonl"],
+        ["--id", "shell"],
+        ["--id", "subscribe", "--id", "other", "t"],
+        ["--id", "forward", "--id", "other", "--to", router.url, "t"],
+    ]:
+        done = router.cli(*command, env=env, input="")
+        assert done.returncode == 1 and "only as 'shop'" in done.stderr, done.stderr
+        assert f"choose the id with {option}" in done.stderr, done.stderr
+    assert router.cli("publish", "--publisher", "shop", "t", "").returncode == 0

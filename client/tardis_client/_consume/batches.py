@@ -12,11 +12,16 @@ from tardis_client.protocol.commits import NO_COMMIT_IN_BATCH
 class Batch(Event):
     """The events for one call of a batch handler. It is made from what `BatchLeases.join` gives."""
 
-    __slots__ = ("events",)
+    __slots__ = ("_events",)
 
     def __init__(self, fields: Frame) -> None:
         super().__init__(fields)
-        self.events = [Event(each, _refuse_commit) for each in fields["batch"]]
+        self._events = [Event(each, _refuse_commit) for each in fields["batch"]]
+        self.id = self._events[0].id
+
+    @property
+    def batch(self) -> list[Event]:
+        return self._events
 
     def __len__(self) -> int:
         return len(self._fields["batch"])

@@ -96,7 +96,7 @@ class Broadcasts:
             await results.finish(await self._caller.call(handler))
         else:
             with _tracing.handling(event, self._client_id):
-                await results.finish(await self._caller.call(handler, event))
+                await results.finish(await self._caller.for_events()(handler, event))
 
 
 def _size(event: Event) -> int:

@@ -12,15 +12,18 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import Any, TypeVar
 
 from tardis_client._consume import django_orm
+from tardis_client._consume.middleware import Middleware, call_through
 from tardis_client._consume.origins import Origin, each_once, warn_of_second_import
 from tardis_client._consume.parameters import check_takes, taking_batch, taking_event
 from tardis_client._process import forks
+from tardis_client.events import Event
 from tardis_client.protocol import Frame, matches, overlap
 from tardis_client.protocol.schedules import name_in
 
+Hook = TypeVar("Hook")
 Outcome = tuple[object, BaseException | None]
 """What a call returned, or what it raised."""
 
@@ -140,9 +143,20 @@ class Handlers:
                     )
 
 
+class Hooks(list[Hook]):
+    """Functions of one kind, in the order registered. One that is registered again takes its own place."""
+
+    def __init__(self) -> None:
+        self._by_origin: dict[Origin, Hook] = {}
+
+    def register(self, function: Callable[..., Any], hook: Hook) -> None:
+        self._by_origin[Origin.of(function)] = hook
+        self[:] = [self._by_origin[origin] for origin in each_once(list(self._by_origin))]
+
+
 @dataclass
 class Registry:
-    """All that a client has registered: lasting handlers, broadcast handlers and `on_missed` functions."""
+    """All that a client has registered: lasting handlers, broadcast handlers, and the functions around them."""
 
     limits: Frame = field(default_factory=dict)
     """Those of the whole client id."""
@@ -150,13 +164,13 @@ class Registry:
     """Whether the options that it does not set stay as they are at the router. Otherwise they are cleared."""
     lasting: Handlers = field(default_factory=Handlers)
     broadcast: Handlers = field(default_factory=Handlers)
-    on_missed: list[Handler] = field(default_factory=list)
-    _on_missed_by_origin: dict[Origin, Handler] = field(default_factory=dict)
+    on_missed: Hooks[Handler] = field(default_factory=Hooks)
+    middleware: Hooks[Middleware] = field(default_factory=Hooks)
+    lifespans: Hooks[Callable[[], Any]] = field(default_factory=Hooks)
 
-    def add_on_missed(self, function: Callable[..., Any]) -> None:
-        known = self._on_missed_by_origin
-        known[Origin.of(function)] = Handler.without_arguments(function)
-        self.on_missed[:] = [known[origin] for origin in each_once(list(known))]
+    @property
+    def has_handlers(self) -> bool:
+        return bool(self.lasting.declarations or self.broadcast.declarations)
 
     def of_kind(self, broadcast: bool) -> Handlers:
         return self.broadcast if broadcast else self.lasting
@@ -168,7 +182,8 @@ class Caller:
     The threads are daemons, since a stuck handler must not hang the exit.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, middleware: Sequence[Middleware] = ()) -> None:
+        self._middleware = middleware
         self._jobs: queue.SimpleQueue[tuple[Callable[[], object], Future[Outcome]] | None] = queue.SimpleQueue()
         self._threads = self._busy = 0
 
@@ -178,6 +193,13 @@ class Caller:
             running: Awaitable[object] = handler.function(*arguments)
             return running
         return self._call(handler, arguments)
+
+    def for_events(self) -> Callable[[Handler, Event], Awaitable[object]]:
+        """Like `call`, but through the middleware. Where there is none, it costs nothing more."""
+        return self._call_through_middleware if self._middleware else self.call
+
+    def _call_through_middleware(self, handler: Handler, event: Event) -> Awaitable[object]:
+        return call_through(self._middleware, partial(self.call, handler), event)
 
     async def _call(self, handler: Handler, arguments: tuple[object, ...]) -> object:
         if handler.is_async:

@@ -168,16 +168,16 @@ def taking_batch(function: Callable[..., Any], local_names: Mapping[str, Any]) -
     names = {"Event": Event, **_module_names(function), **local_names}
     if first is None or not models.holds_model(annotation := _resolve(first, names)):
         check_takes(function, "a batch handler", "the list of events")
-        return lambda batch: function(batch.events)
+        return lambda event: function(event.batch)
     if get_origin(annotation) not in (list, Sequence):
         raise TypeError(f"a batch handler gets a list, so annotate {first.name!r} as list[...], not as {annotation}")
     parse = models.parser(get_args(annotation)[0], names)
     wants_events = second is not None and second.default is second.empty
     check_takes(function, "a batch handler", *["the payloads", "the events"][: 1 + wants_events])
 
-    def call(batch: Batch) -> Any:
-        payloads = [parse(event.payload) for event in batch.events]
-        return function(payloads, batch.events) if wants_events else function(payloads)
+    def call(whole: Batch) -> Any:
+        payloads = [parse(event.payload) for event in whole.batch]
+        return function(payloads, whole.batch) if wants_events else function(payloads)
 
     return call
 

@@ -15,6 +15,7 @@ from tardis_client._consume.failures import Failure, free_frames
 from tardis_client._consume.handlers import IN_HANDLER, Caller, Handlers
 from tardis_client._consume.lateness import NotStarted
 from tardis_client._consume.leases import RouterLeases
+from tardis_client._consume.quota import QUOTA
 from tardis_client._process import forks
 from tardis_client._state.staging import StagedCommit
 from tardis_client._state.states import StateReader
@@ -257,15 +258,19 @@ class HandlerPool:
         task, clock, running = asyncio.current_task(), self._loop.time, self._running
         assert task is not None
         contain_exits(IN_HANDLER)
-        job, matching, call, context = _Job(task), self._handlers.matching, self._caller.call, self._context
+        job, matching, call, context = _Job(task), self._handlers.matching, self._caller.for_events(), self._context
         workers, overdue, depth = self._workers, self._overdue, forks.depth
         now = paused = clock()
         while self._has_work(now):
             fields, _, leases = self._waiting.popleft()
             if ("start_by" in fields or "limited" in fields) and self._is_too_late(fields, leases):
                 continue
+            if QUOTA.is_set and not QUOTA.admit(len(fields.get("batch", [fields]))):
+                self._give_back_one(fields, leases)
+                self.stop_taking()
+                return
             event = job.event = Batch(fields) if "batch" in fields else Event(fields, leases.stage)
-            which = event.seq, event.id, leases
+            which = event.seq, fields["id"], leases
             if running.setdefault(which, job) is not job and self._is_redelivery(fields, leases):  # Both were waiting.
                 continue
             job.fields = fields
@@ -338,7 +343,7 @@ class HandlerPool:
         return True
 
     def _disown(self, job: _Job) -> None:
-        del self._running[job.event.seq, job.event.id, job.leases]
+        del self._running[job.event.seq, job.fields["id"], job.leases]
         self._held[job.leases] -= 1
         self._overdue.add(job)
         job.lease = None

@@ -14,6 +14,7 @@ from tardis_client._connection.endpoint import Endpoint
 from tardis_client._consume.broadcasts import Broadcasts
 from tardis_client._consume.handlers import IN_HANDLER, Caller, Registry
 from tardis_client._consume.pool import HandlerPool
+from tardis_client._node.lifespans import Lifespans
 from tardis_client._node.links import NodeParts, RouterLinks
 from tardis_client._node.readers import StateReaders
 from tardis_client._publish.publisher import Publisher
@@ -25,6 +26,8 @@ FLUSH_WITHIN = 2.0
 """How long acks and the goodbye may take once the grace is used up."""
 UNWIND_WITHIN = 1.0
 """How long cancelled handlers get for their `finally` blocks before their events go to other nodes."""
+CLEAN_UP_WITHIN = 10.0
+"""How long lifespans get to end when the node has failed, and so has no grace."""
 POLL = 0.005
 PING_WITHIN = 1.0
 
@@ -45,7 +48,7 @@ class LocalNode:
     ) -> None:
         self.loop = asyncio.get_running_loop()
         self.pid = os.getpid()
-        self.ended: asyncio.Future[TardisError | None] = self.loop.create_future()
+        self.ended: asyncio.Future[BaseException | None] = self.loop.create_future()
         """Gives the error that ended it, or None after a close."""
         self.closing: asyncio.Future[None] = self.loop.create_future()
         """Done once it has been told to close."""
@@ -58,7 +61,7 @@ class LocalNode:
         instance = secrets.token_hex(8)
         name = f"{socket.gethostname()[:64]}-{self.pid}-{instance[:6]}"
         self._work = asyncio.Event()
-        self._caller = Caller()
+        self._caller = Caller(registry.middleware)
         self._pool = HandlerPool(client_id, registry.lasting, self._caller, concurrency, self._work)
         self._broadcasts = Broadcasts(client_id, registry.broadcast, registry.on_missed, self._caller)
         self.publisher = Publisher(instance, self._work, self.trouble)
@@ -77,8 +80,26 @@ class LocalNode:
         self.ready = self._links.ready
         self._closing: asyncio.Task[None] | None = None
         self._grace_ends = math.inf
+        self._lifespans: Lifespans | None = None
+        self._lifespan_error: BaseException | None = None
+        self._started = asyncio.Event()
         # An empty context: handlers must not inherit the variables of whichever request first published.
         self._task = self.loop.create_task(self._connect(), context=contextvars.Context())
+
+    @property
+    def is_starting(self) -> bool:
+        """Whether its handlers wait for a lifespan."""
+        return self._lifespans is not None and not self._links.handling
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether it has reached a router, which has its subscriptions."""
+        return self.ready.is_set() and not self.is_starting
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether a handler of a leased event is running."""
+        return self._pool.busy or any(branch.is_busy for branch in self.branches)
 
     def trouble(self) -> str | None:
         """Why some routers cannot be reached now, if any cannot."""
@@ -105,7 +126,7 @@ class LocalNode:
 
     async def is_at_rest(self) -> bool:
         """After a round trip to each router: whether it is subscribed, with no publish or broadcast under way."""
-        if self.ready.is_set():
+        if self.is_ready:
             pings = [link.ping() for link in self._links if link.ready]
             self._work.set()
             with suppress(TimeoutError):
@@ -116,9 +137,28 @@ class LocalNode:
         return self.ended.done()
 
     def start_handling(self) -> None:
-        if not self._links.handling and self._closing is None:
-            self._pool.start_taking()
-            self._links.start_handling()
+        """Subscribe and take events, once the lifespans have begun."""
+        if self._links.handling or self._lifespans or self._closing:
+            return
+        if self._registry.lifespans:
+            self._lifespans = Lifespans(self._registry)
+            self._lifespans.begun.add_done_callback(lambda begun: self._after_start(begun.result()))
+        else:
+            self._after_start(None)
+
+    async def wait_until_ready(self) -> None:
+        """Wait until its subscriptions are stored. It never returns if a lifespan has failed."""
+        if self._lifespans and not self.is_calling():
+            await self._started.wait()
+        await self.ready.wait()
+
+    async def wait_for_lifespans(self) -> None:
+        """Wait until their first halves have run. If one fails, this raises its error once the node has ended."""
+        if self._lifespans and not self.is_calling():
+            await asyncio.wait([self._lifespans.begun, self.ended], return_when=asyncio.FIRST_COMPLETED)
+            if self._lifespan_error:
+                await asyncio.shield(self.ended)
+                raise self._lifespan_error
 
     def pause(self) -> None:
         """Start no more events until `resume`, and give back those that wait."""
@@ -132,7 +172,7 @@ class LocalNode:
     def handlers_changed(self) -> None:
         self._links.declare()
 
-    def close(self, grace: float) -> asyncio.Future[TardisError | None]:
+    def close(self, grace: float) -> asyncio.Future[BaseException | None]:
         """Begin to close, and return `ended`. A later call can shorten the grace."""
         self._grace_ends = min(self._grace_ends, self.loop.time() + grace)
         for branch in self.branches:
@@ -143,6 +183,21 @@ class LocalNode:
                 self.closing.set_result(None)
             self._closing = self.loop.create_task(self._close())
         return self.ended
+
+    def _after_start(self, error: BaseException | None) -> None:
+        if error is not None:
+            self._lifespan_error = error
+            self.close(CLEAN_UP_WITHIN)
+        elif self._closing is None and not self.ended.done():
+            self._pool.start_taking()
+            self._links.start_handling()
+            self._started.set()
+
+    async def _end_lifespans(self) -> None:
+        if lifespans := self._lifespans:
+            lifespans.end()
+            await self._until(lambda: lifespans.have_ended, UNWIND_WITHIN, or_grace=True)
+            lifespans.abandon()
 
     async def _connect(self) -> None:
         failure: TardisError | None = None
@@ -164,7 +219,13 @@ class LocalNode:
                 branch.close(0)
             self.publisher.fail_all(failure or ClientClosed("the client was closed first", "closed"))
             self.readers.fail_all(failure or ClientClosed("the client was closed first", "closed"))
-            self.ended.set_result(failure)
+            try:
+                if failure and self._lifespans:
+                    self._grace_ends = min(self._grace_ends, self.loop.time() + CLEAN_UP_WITHIN)
+                    self.publisher.stop_accepting()
+                    await self._end_lifespans()
+            finally:
+                self.ended.set_result(self._lifespan_error or failure)
 
     async def _stay_connected(self) -> None:
         """Keep the links connected until cancelled.
@@ -190,6 +251,7 @@ class LocalNode:
         pool.abandon()
         broadcasts.abandon()
         await self._until(lambda: not pool.unwinding and not broadcasts.busy, UNWIND_WITHIN)
+        await self._end_lifespans()
         publisher.stop_accepting()
         await self._until(lambda: publisher.idle and not pool.has_unreported, FLUSH_WITHIN, or_grace=True)
         publisher.fail_all(ClientClosed("the client was closed first", "closed"))

@@ -3,9 +3,11 @@
 import dataclasses
 import json
 import math
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
+from importlib.util import find_spec
 from itertools import islice, product
 from types import UnionType
 from typing import TYPE_CHECKING, Annotated, Any, Union, get_args, get_origin
@@ -39,6 +41,7 @@ def dump(model: object) -> str:
 
     Parsing it here is the only test that covers every alias, serializer and validator.
     """
+    _require_pydantic(type(model))
     for annotation in _bindings(model):
         with suppress(ValueError):
             return _dump_as(annotation, model)
@@ -47,6 +50,7 @@ def dump(model: object) -> str:
 
 def parser(annotation: Any, names: Mapping[str, Any]) -> Callable[[str], object]:
     """`names` are what the model's own annotations may refer to, beyond its module."""
+    _require_pydantic(annotation)
     from pydantic import PydanticUndefinedAnnotation, PydanticUserError, ValidationError
 
     shown = annotation.__name__ if isinstance(annotation, type) else annotation
@@ -62,6 +66,12 @@ def parser(annotation: Any, names: Mapping[str, Any]) -> Callable[[str], object]
             raise Reject(f"the payload does not fit {shown}: {error}") from None
 
     return parse
+
+
+def _require_pydantic(annotation: object) -> None:
+    if "pydantic" not in sys.modules and not find_spec("pydantic"):
+        name = getattr(annotation, "__name__", annotation)
+        raise TypeError(f"a payload of the type {name} needs pydantic 2.11.5 or later; install it, or use a dict")
 
 
 def _adapter(annotation: Any, names: Mapping[str, Any]) -> "TypeAdapter[Any]":

@@ -75,24 +75,6 @@ def ending_children(call: Callable[[], object]) -> object:
     return result
 
 
-def _block_signals() -> None:
-    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
-
-
-def _unblock_signals() -> None:
-    signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
-
-
-def _in_child() -> None:
-    global depth
-    depth += 1
-    try:
-        for hook in (*_hooks, _drop_sockets):
-            hook()
-    finally:
-        _unblock_signals()
-
-
 def _drop_sockets() -> None:
     """Each is swapped for an unconnected one. Closing it would free a number that the parent's objects still use."""
     if numbers := [number for private in _sockets if (number := private.fileno()) != -1]:
@@ -102,5 +84,21 @@ def _drop_sockets() -> None:
     _sockets.clear()
 
 
-if hasattr(os, "register_at_fork"):  # Windows has no fork.
+if sys.platform != "win32":  # Windows has no fork.
+
+    def _block_signals() -> None:
+        _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
+
+    def _unblock_signals() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
+
+    def _in_child() -> None:
+        global depth
+        depth += 1
+        try:
+            for hook in (*_hooks, _drop_sockets):
+                hook()
+        finally:
+            _unblock_signals()
+
     os.register_at_fork(before=_block_signals, after_in_parent=_unblock_signals, after_in_child=_in_child)

@@ -47,7 +47,7 @@ async def reading(trouble: Callable[[], str | None]) -> AsyncIterator[None]:
             yield
     except TimeoutError:
         cause = trouble() or "the router did not answer"
-        raise TimedOut(f"gave up reading state after {READ_WITHIN:g} s: {cause}", "timeout") from None
+        raise TimedOut(f"gave up reading after {READ_WITHIN:g} s: {cause}", "timeout") from None
 
 
 class StateReader:

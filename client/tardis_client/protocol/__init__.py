@@ -8,6 +8,9 @@ from zlib import crc32
 VERSION = 1
 DEFAULT_URL = "http://127.0.0.1:8000"
 
+NOT_ITS_ID = "act as the client id"
+"""The words in the refusal of a client id that the token does not have."""
+
 Frame = dict[str, Any]
 
 MAX_NAME = 256

@@ -1,10 +1,11 @@
 """What an event may hold. Events are checked a column at a time, which takes a few calls however many there are."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 from operator import add
 from typing import Any
+from zlib import crc32
 
 import orjson
 
@@ -31,6 +32,12 @@ EventRow = tuple[str, str, _Text, _Text, dict[str, str] | None, float | None, _T
 def to_wire(row: EventRow) -> Frame:
     """The event as a dictionary of the fields that are set."""
     return {name: value for name, value in zip(EVENT_FIELDS, row, strict=True) if value is not None}
+
+
+def content_digests(types: Iterable[str], keys: Iterable[str | None], payloads: Iterable[str]) -> list[int]:
+    """A digest of each event's type, key and payload. It is compared only under one id, so 32 bits will do."""
+    contents = zip(types, keys, payloads, strict=True)
+    return [crc32(f"{event_type}\0{key or ''}\0{payload}".encode()) for event_type, key, payload in contents]
 
 
 def check_field_names(event: Mapping[str, Any], known: Collection[str] = EVENT_FIELDS) -> None:

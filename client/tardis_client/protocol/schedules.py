@@ -1,11 +1,7 @@
-"""What a schedule may be, what its ticks are called, and when a cron expression fires."""
+"""What a schedule may be, and what its ticks are called."""
 
-from collections.abc import Iterator
-from datetime import UTC, datetime, tzinfo
+from importlib.util import find_spec
 from typing import TypedDict
-from zoneinfo import ZoneInfo
-
-from cronsim import CronSim, CronSimError
 
 from tardis_client.protocol import Invalid, check_name
 from tardis_client.protocol.durations import check_duration
@@ -16,16 +12,6 @@ MAX_EXPRESSION = 512
 SHORTEST_INTERVAL = 0.1
 
 _PREFIX = "schedule."
-_ALIASES = {
-    "@yearly": "0 0 1 1 *",
-    "@annually": "0 0 1 1 *",
-    "@monthly": "0 0 1 * *",
-    "@weekly": "0 0 * * 0",
-    "@daily": "0 0 * * *",
-    "@midnight": "0 0 * * *",
-    "@hourly": "0 * * * *",
-}
-_ANY_TIME = 1_800_000_000
 
 
 class Timing(TypedDict, total=False):
@@ -71,29 +57,8 @@ def check_timing(timing: object) -> Timing:
     if not isinstance(expression, str) or len(expression) > MAX_EXPRESSION or not expression.isascii():
         raise Invalid(f'a cron expression is text like "0 2 * * *", not {expression!r:.60}')
     checked: Timing = {"cron": " ".join(expression.split()), "tz": check_name("tz", zone)}
-    if next(cron_times(checked, _ANY_TIME), None) is None:
-        raise Invalid(f"the cron expression {expression!r} names no day that ever comes")
+    if find_spec("cronsim") and find_spec("tzdata"):  # The library alone has neither, and leaves this to the router.
+        from tardis_client.protocol.cron import check_cron
+
+        check_cron(checked["cron"], checked["tz"])
     return checked
-
-
-def cron_times(timing: Timing, start: float, *, backward: bool = False) -> Iterator[float]:
-    """The times of a cron schedule that follow `start`, or that precede it. They end after a gap of fifty years."""
-    expression = _ALIASES.get(timing["cron"].lower(), timing["cron"])
-    if len(expression.split()) != 5:  # cronsim would read a sixth field as seconds, and drop Debian's rules.
-        raise Invalid(
-            f"the cron expression {expression!r} must have five fields: minute, hour, day of month, month and day of "
-            "week. For seconds, use an interval"
-        )
-    try:
-        times = CronSim(expression, datetime.fromtimestamp(start, _zone(timing["tz"])), reverse=backward)
-    except CronSimError as error:
-        raise Invalid(f"the cron expression {expression!r} is wrong: {str(error).lower()}") from None
-    # Within the hour that the end of daylight saving repeats, cronsim may begin on the wrong side of `start`.
-    return (time for time in map(datetime.timestamp, times) if (time < start if backward else time > start))
-
-
-def _zone(name: str) -> tzinfo:
-    try:
-        return UTC if name == "UTC" else ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise Invalid(f'{name!r} is not a time zone; give a name like "Europe/Berlin" or "UTC"') from None

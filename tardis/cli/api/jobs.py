@@ -12,8 +12,8 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from tardis.cli.api import remote
 from tardis.cli.api.routers import RouterList
-from tardis.cli.output.text import printable
 from tardis_client import Refused, TardisError
+from tardis_client._program.text import printable
 
 
 def run(

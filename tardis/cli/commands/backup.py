@@ -8,10 +8,11 @@ import click
 from tardis.cli.api import remote
 from tardis.cli.options import url_option
 from tardis.cli.output.progress import show_progress
-from tardis.cli.output.text import printable, say
-from tardis.cli.process.signals import stop_on_signal
+from tardis.cli.output.text import say
 from tardis.engine.maintenance.upkeep import Progress
 from tardis.offline.backup import Copy, receive, require_empty
+from tardis_client._program.signals import stop_on_signal
+from tardis_client._program.text import printable
 
 
 @click.command()

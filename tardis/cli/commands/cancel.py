@@ -6,7 +6,8 @@ import click
 
 from tardis.cli.api.routers import RouterList
 from tardis.cli.options import json_option, url_option
-from tardis.cli.output.text import print_json, printable
+from tardis.cli.output.text import print_json
+from tardis_client._program.text import printable
 from tardis_client.protocol import check_name
 
 

@@ -8,7 +8,8 @@ import click
 from tardis.cli.api import jobs
 from tardis.cli.api.routers import RouterList
 from tardis.cli.options import PastTime, client_id_option, dry_run_option, json_option, url_option, yes_option
-from tardis.cli.output.text import print_json, printable, say, some
+from tardis.cli.output.text import print_json, say, some
+from tardis_client._program.text import printable
 from tardis_client.protocol import check_client_id, check_pattern
 
 any_types = click.argument("types", metavar="[TYPE]...", nargs=-1)

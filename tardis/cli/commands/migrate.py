@@ -9,8 +9,9 @@ import click
 from tardis import config
 from tardis.cli.options import config_option, data_dir_option
 from tardis.cli.output.progress import show_progress
-from tardis.cli.output.text import printable, say
+from tardis.cli.output.text import say
 from tardis.offline import migrate as offline
+from tardis_client._program.text import printable
 
 
 @click.command()

@@ -14,9 +14,9 @@ import uvloop
 from tardis import config
 from tardis.cli.options import config_option, data_dir_option
 from tardis.cli.output.logs import start_logging
-from tardis.cli.output.text import printable
 from tardis.errors import CannotStart
 from tardis.server.server import Server
+from tardis_client._program.text import printable
 
 log = logging.getLogger("tardis.server")
 

@@ -15,8 +15,8 @@ from tardis.cli.options import json_option, url_option
 from tardis.cli.output.stdout import Stdout
 from tardis.cli.output.tables import terminal
 from tardis.cli.output.text import print_json, say
-from tardis.cli.process.signals import until_stopped
 from tardis.cli.shared.status import fetch_status, lay_out, merged, show_status
+from tardis_client._program.signals import until_stopped
 
 LOST = "Lost the router; trying again."
 

@@ -7,13 +7,13 @@ from typing import Any
 import click
 
 from tardis.cli.api import remote
-from tardis.cli.options import client_id_option, since_option, types_argument, url_option
+from tardis.cli.options import client_id_option, limit_options, since_option, types_argument, url_option
 from tardis.cli.output.logs import start_client_logging
 from tardis.cli.output.stdout import Stdout
 from tardis.cli.output.text import json_line, say
-from tardis.cli.process.signals import stop_on_signal
 from tardis.cli.shared.subscriptions import CommandClient, close_unhandled
 from tardis_client import Client, Event
+from tardis_client._program.signals import stop_on_signal
 
 GRACE = 2.0
 """How long a stop waits for a line that its reader is not taking."""
@@ -26,10 +26,7 @@ LOOK_EVERY = 0.1
 @since_option
 @click.option("--count", metavar="N", type=click.IntRange(min=1), help="Stop after this many events.")
 @click.option("--wait", is_flag=True, help="If the router is not up yet, wait for it.")
-@click.option("--rate", metavar="RATE", help="Set the subscription's rate, like 5/s.")
-@click.option("--max-in-flight", metavar="N", type=int, help="Set how many of its events are handled at once.")
-@click.option("--max-per-group", metavar="N", type=int, help="Set the same for each group.")
-@click.option("--priority", metavar="N", type=int, help="Set its priority. Higher goes first.")
+@limit_options
 @url_option
 def subscribe(
     client_id: str,

@@ -10,8 +10,9 @@ import click
 from tardis.cli.api.routers import RouterList
 from tardis.cli.options import json_option, url_option
 from tardis.cli.output.stdout import Stdout
-from tardis.cli.output.text import json_line, printable, say
-from tardis.cli.process.signals import until_stopped
+from tardis.cli.output.text import json_line, say
+from tardis_client._program.signals import until_stopped
+from tardis_client._program.text import printable
 from tardis_client.protocol import check_pattern
 
 PREVIEW = 200

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from tardis.cli.output.text import printable
+from tardis_client._program.text import printable
 
 UNWRAPPED = 2000
 """A width that no row reaches, for output to a pipe or a file."""

@@ -6,10 +6,7 @@ import sys
 import click
 import orjson
 
-
-def printable(text: str) -> str:
-    """The text with its control characters, line breaks among them, turned into escapes."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+from tardis_client._program.text import printable
 
 
 def json_line(value: object) -> str:

@@ -11,7 +11,8 @@ from tardis.cli.api import jobs, remote
 from tardis.cli.api.routers import RouterList
 from tardis.cli.options import Duration
 from tardis.cli.output.tables import cell, moment, new_table, terminal
-from tardis.cli.output.text import print_json, printable, say
+from tardis.cli.output.text import print_json, say
+from tardis_client._program.text import printable
 from tardis_client.protocol import check_name, check_pattern
 
 PAGE = 1000

@@ -2,7 +2,7 @@
 
 import asyncio
 import traceback
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import suppress
 from functools import partial, reduce
 from operator import iadd
@@ -18,10 +18,12 @@ from tardis.core.state.commits import commit_parts
 from tardis.core.submission import Submission
 from tardis.core.subscriptions import starts
 from tardis.engine.broadcast import Listener
+from tardis.engine.inspector import Inspector
 from tardis.engine.router import NodeSession, Producer, Router
 from tardis.engine.runtime import let_answers_out
 from tardis.engine.sender import LeasedBatch
 from tardis.errors import Refusal
+from tardis.operations.lookup import look_up
 from tardis.records import Json
 from tardis.web import frames
 from tardis.web.access import Access, Rights
@@ -50,17 +52,17 @@ PARSED_ON_THE_LOOP = 256 * 1024
 ENTRIES_ON_THE_LOOP = 2000
 UNSURE_AT_ONCE = 2000
 READS_AT_ONCE = 16
-"""Reads of state under way. Each reply can be large, so no frame is taken past that."""
+"""Reads of state or history under way. Each reply can be large, so no frame is taken past that."""
 
 # Starlette reports a peer that is gone as either of these, depending on when it notices.
 PEER_GONE = (WebSocketDisconnect, RuntimeError)
 
 
-async def serve_socket(router: Router, access: Access, socket: WebSocket) -> None:
+async def serve_socket(router: Router, inspector: Inspector, access: Access, socket: WebSocket) -> None:
     """Serve one node from its hello until the connection ends. A refusal is sent as the last frame."""
     try:
         await socket.accept()
-        connection = await _greet(router, access, socket)
+        connection = await _greet(router, inspector, access, socket)
         try:
             with access.lasting(rights_of(socket), connection.revoke):
                 await connection.run()
@@ -83,7 +85,7 @@ async def _receive(socket: WebSocket) -> bytes | str:
     return data
 
 
-async def _greet(router: Router, access: Access, socket: WebSocket) -> "NodeConnection":
+async def _greet(router: Router, inspector: Inspector, access: Access, socket: WebSocket) -> "NodeConnection":
     """Read the hello, connect the node to the router, and queue the welcome."""
     try:
         async with asyncio.timeout(HELLO_WITHIN):
@@ -109,7 +111,9 @@ async def _greet(router: Router, access: Access, socket: WebSocket) -> "NodeConn
     if hello.routers is not None:
         token = rights_of(socket).token
         router.note_routers(session, hello.routers, trusted=token.admin)
-    connection = NodeConnection(router, socket, session, rights_of(socket), in_list=hello.routers is not None)
+    connection = NodeConnection(
+        router, inspector, socket, session, rights_of(socket), in_list=hello.routers is not None
+    )
     connection.send(welcome | connection.starts())
     return connection
 
@@ -125,11 +129,19 @@ class NodeConnection:
     """
 
     def __init__(
-        self, router: Router, socket: WebSocket, session: NodeSession, rights: Rights, *, in_list: bool
+        self,
+        router: Router,
+        inspector: Inspector,
+        socket: WebSocket,
+        session: NodeSession,
+        rights: Rights,
+        *,
+        in_list: bool,
     ) -> None:
         self.session = session
         self._in_list = in_list
         self._router = router
+        self._inspector = inspector
         self._socket = socket
         self._rights = rights
         self._waiting: set[asyncio.Future[Any]] = set()
@@ -241,9 +253,10 @@ class NodeConnection:
                 await self._commit(request, size)
             case frames.StateFrame() | frames.StatesFrame() | frames.LabelsFrame():
                 state.may_read(self._rights, of := request.of or session.client.name)
-                self._reading.add(reading := asyncio.create_task(state.read(router, of, request)))
-                reading.add_done_callback(self._reading.discard)
-                self._reply_when(reading, request.ref, dict)
+                self._reply_with(state.read(router, of, request), request.ref)
+            case frames.LookupFrame():
+                found = look_up(self._inspector, session.client.name, request.events, request.age, request.cursor)
+                self._reply_with(found, request.ref)
             case frames.CancelFrame():
                 outcome = await router.cancel_timer(
                     request.timer, request.key, self._rights.publish, (session, request.n)
@@ -370,6 +383,12 @@ class NodeConnection:
     def _expect_reply_bytes(self, outcome: asyncio.Future[Any], size: int) -> None:
         self._count_reply_bytes(size)
         outcome.add_done_callback(lambda _: self._count_reply_bytes(-size))
+
+    def _reply_with(self, read: Coroutine[None, None, Frame], ref: int) -> None:
+        """Start a read, and reply with the fields that it gives."""
+        self._reading.add(reading := asyncio.create_task(read))
+        reading.add_done_callback(self._reading.discard)
+        self._reply_when(reading, ref, dict)
 
     def _reply_when(self, outcome: asyncio.Future[Result], ref: int, fields: Callable[[Result], Frame]) -> None:
         """Reply once the outcome is known, with the fields made from it or with its refusal."""

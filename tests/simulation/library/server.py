@@ -77,7 +77,7 @@ class Server:
 
     async def _serve(self, receive, send):
         scope = {"type": "websocket", "rights": self._access.identify(Headers())}
-        await serve_socket(self.engine.router, self._access, WebSocket(scope, receive, send))
+        await serve_socket(self.engine.router, self.engine.inspector, self._access, WebSocket(scope, receive, send))
 
     async def _stop(self):
         if self.engine:

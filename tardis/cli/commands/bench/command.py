@@ -18,11 +18,12 @@ from tardis.cli.commands.bench.measure import percentile, start_load
 from tardis.cli.commands.bench.roles import Work
 from tardis.cli.commands.bench.workloads import DIGITS, Uniform
 from tardis.cli.options import Duration, json_option, url_option
-from tardis.cli.output.text import print_json, printable, say, some
-from tardis.cli.process.signals import stop_on_signal
-from tardis.config import MIB, parse_size
+from tardis.cli.output.text import print_json, say, some
 from tardis_client import Refused, TardisError
+from tardis_client._program.signals import stop_on_signal
+from tardis_client._program.text import printable
 from tardis_client.protocol import matches
+from tardis_client.protocol.sizes import MIB, parse_size
 
 Result = TypeVar("Result")
 

@@ -11,10 +11,10 @@ import uvloop
 
 from tardis.cli.commands.demo import shop
 from tardis.cli.output.logs import start_client_logging
-from tardis.cli.process.signals import stop_on_signal
 from tardis.config import Settings
 from tardis.errors import CannotStart
 from tardis.server.server import Server
+from tardis_client._program.signals import stop_on_signal
 from tardis_client.protocol import DEFAULT_URL
 
 STORAGE = {"history_size": "32MiB", "keep_files": 1000}

@@ -6,8 +6,9 @@ from typing import Any
 import click
 
 from tardis.cli.options import json_option
-from tardis.cli.output.text import print_json, printable, say, some
-from tardis.cli.process.user_module import import_module
+from tardis.cli.output.text import print_json, say, some
+from tardis_client._program.text import printable
+from tardis_client._program.user_module import import_module
 from tardis_client.flows import App, Flow, FlowError
 
 

@@ -13,7 +13,8 @@ from tardis.cli.commands.flow import views
 from tardis.cli.commands.flow.check import check
 from tardis.cli.options import Duration, json_option, url_option
 from tardis.cli.output.logs import start_client_logging
-from tardis.cli.output.text import print_json, printable, say, some
+from tardis.cli.output.text import print_json, say, some
+from tardis_client._program.text import printable
 from tardis_client.flows import App, Run
 from tardis_client.flows._names import nearest
 from tardis_client.flows.runs import STATUSES

@@ -19,9 +19,10 @@ from tardis.cli.commands.publish.batch_publisher import BatchPublisher, with_ret
 from tardis.cli.commands.publish.bookmark import Bookmark, default_path
 from tardis.cli.commands.publish.documents import BadLine
 from tardis.cli.commands.publish.event_lines import EventLine, batches, split_by_router
-from tardis.cli.output.text import print_json, printable, say, some
+from tardis.cli.output.text import print_json, say, some
 from tardis_client import TardisError
 from tardis_client._connection.endpoint import Endpoint
+from tardis_client._program.text import printable
 from tardis_client.protocol import Invalid, show_shard
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

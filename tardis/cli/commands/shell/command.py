@@ -15,9 +15,10 @@ from tardis.cli.commands.shell.input import PipedInput, PromptInput
 from tardis.cli.commands.shell.session import ShellSession
 from tardis.cli.options import url_option
 from tardis.cli.output.logs import start_client_logging
-from tardis.cli.output.text import printable, say
-from tardis.cli.process.signals import stop_on_signal
+from tardis.cli.output.text import say
 from tardis_client import TardisError
+from tardis_client._program.signals import stop_on_signal
+from tardis_client._program.text import printable
 from tardis_client.protocol import Invalid
 
 

@@ -13,9 +13,9 @@ from prompt_toolkit.document import Document
 from tardis.cli.api.routers import RouterList
 from tardis.cli.commands.shell.builtins import COMMANDS
 from tardis.cli.commands.shell.session import ShellSession
-from tardis.cli.output.text import printable
 from tardis.cli.shared.status import fetch_status
 from tardis_client import TardisError
+from tardis_client._program.text import printable
 
 ASK_WITHIN = 2.0
 MOST_OFFERED = 200

@@ -13,8 +13,9 @@ from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 
 from tardis.cli.commands.shell.completion import ShellCompleter
 from tardis.cli.commands.shell.session import ShellSession
-from tardis.cli.output.text import printable, say
+from tardis.cli.output.text import say
 from tardis.cli.shared.publishing import MAX_INPUT
+from tardis_client._program.text import printable
 
 
 class _Interrupted(Exception):

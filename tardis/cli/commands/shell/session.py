@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 
 from tardis.cli.api import remote
 from tardis.cli.output.stdout import Stdout
-from tardis.cli.output.text import json_line, printable
+from tardis.cli.output.text import json_line
 from tardis.cli.shared.subscriptions import CommandClient, close_unhandled
 from tardis_client import Client, Event
+from tardis_client._program.text import printable
 
 
 @dataclass(frozen=True)

@@ -5,27 +5,34 @@ import logging
 import os
 import signal
 import socket
-import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 
-from tardis.cli.commands.worker.deadline import DEFAULT_GRACE, PAST_GRACE
-from tardis.cli.commands.worker.supervisor_socket import FOR_GOOD, LOADED, grace_in
-from tardis.cli.process.signals import stop_on_signal
+from tardis_client._program.signals import stop_on_signal
+from tardis_client._worker.deadline import DEFAULT_GRACE, PAST_GRACE
+from tardis_client._worker.health import Health
+from tardis_client._worker.options import SUPERVISOR_OPTION
+from tardis_client._worker.supervisor_socket import FOR_GOOD, LOADED, NOT_READY, READY, RETIRING, grace_in
 
 log = logging.getLogger("tardis.worker")
 
 FIRST_WAIT = 0.5
 LONGEST_WAIT = 30.0
+OVERLAP_AFTER = 2.0
+"""A process that retires has this long to end before the next starts beside it."""
+
+Command = Callable[[list[str]], list[str]]
+"""Gives the command for a child process, with these further options."""
 
 
 class _Processes:
     """The processes that run one version of the code. When `run` returns, none is left."""
 
-    def __init__(self, target: str, size: int) -> None:
+    def __init__(self, command: Command, size: int) -> None:
         self._stopping = asyncio.Event()
-        self._pids: set[int] = set()
-        self._target = target
+        self._healths: dict[int, Health] = {}  # by process id
+        self._command = command
         self._size = size
         self._loaded = asyncio.Event()
         self._failed = False
@@ -44,24 +51,37 @@ class _Processes:
     def is_stopping(self) -> bool:
         return self._stopping.is_set()
 
+    def healths(self) -> list[Health]:
+        return list(self._healths.values())
+
     def stop(self) -> None:
         """Ask each process to finish its work and end, and start no more."""
         self._stopping.set()
 
     def kill(self) -> None:
-        for pid in self._pids:
+        if sys.platform == "win32":
+            raise OSError("Windows has no supervisor")
+        for pid in self._healths:
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
 
     async def _keep_one(self) -> None:
+        """Keep one process at work. Beside it there is at most one that is finishing its last events."""
         clock, wait = asyncio.get_running_loop().time, FIRST_WAIT
+        retired: list[asyncio.Task[tuple[int, int, bytes]]] = []
         while not self._stopping.is_set():
-            began = clock()
-            pid, status, reports = await self._run_one()
+            began, retiring = clock(), asyncio.Event()
+            running = asyncio.create_task(self._run_one(retiring))
+            await _either(running, retiring)
+            if retiring.is_set():
+                await asyncio.gather(*retired, asyncio.wait([running], timeout=OVERLAP_AFTER))
+                retired, wait = [running], FIRST_WAIT
+                continue
+            pid, status, reports = running.result()
             if self._stopping.is_set():
                 self._failed |= status != 0 and LOADED in reports
             elif FOR_GOOD in reports and status == 0:
-                return
+                break
             elif FOR_GOOD in reports or not self._loaded.is_set():
                 self._failed = True
                 self._stopping.set()
@@ -72,27 +92,32 @@ class _Processes:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._stopping.wait(), wait)
                 wait = min(2 * wait, LONGEST_WAIT)
+        await asyncio.gather(*retired)
 
-    async def _run_one(self) -> tuple[int, int, bytes]:
+    async def _run_one(self, retiring: asyncio.Event) -> tuple[int, int, bytes]:
         """Run one process to its end. Returns its pid, its exit status, and all that it reported on its socket."""
-        loop, reports = asyncio.get_running_loop(), bytearray()
+        loop, reports, health = asyncio.get_running_loop(), bytearray(), Health()
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
 
         def listen() -> None:
             with suppress(BlockingIOError):
-                reports.extend(heard := ours.recv(64))
+                heard = ours.recv(65536)
+                reports.extend(heard.translate(None, READY + NOT_READY))
+                if READY in heard or NOT_READY in heard:
+                    health.note(is_ready=heard.rfind(READY) > heard.rfind(NOT_READY))
                 if not heard:
                     loop.remove_reader(ours)
+            if RETIRING in reports:
+                retiring.set()
             if LOADED in reports:
                 self._loaded.set()
 
         with ours:
             with theirs:
-                # -P: a click.py in the working directory must not stand in for ours.
-                command = ["-P", "-m", "tardis", "worker", "--lifeline", str(theirs.fileno()), "--", self._target]
-                child = await asyncio.create_subprocess_exec(*_python(), *command, pass_fds=[theirs.fileno()])
-            self._pids.add(child.pid)
+                command = self._command([SUPERVISOR_OPTION, str(theirs.fileno())])
+                child = await asyncio.create_subprocess_exec(*command, pass_fds=[theirs.fileno()])
+            self._healths[child.pid] = health
             loop.add_reader(ours, listen)
             ended = asyncio.create_task(child.wait())
             await _either(ended, self._stopping)
@@ -105,7 +130,7 @@ class _Processes:
                 with suppress(ProcessLookupError):
                     child.kill()
             status = await ended
-            self._pids.remove(child.pid)
+            del self._healths[child.pid]
             listen()
             loop.remove_reader(ours)
         return child.pid, status, bytes(reports)
@@ -114,11 +139,11 @@ class _Processes:
 class Supervisor:
     """Runs a worker as child processes, replaces any that crashes, and with `reload` all when a file changes."""
 
-    def __init__(self, target: str, size: int, *, reload: bool) -> None:
-        self._target = target
+    def __init__(self, command: Command, size: int, *, reload: bool) -> None:
+        self._command = command
         self._size = size
         self._reload = reload
-        self._processes = _Processes(target, size)
+        self._processes = _Processes(command, size)
         self._stopped = asyncio.Event()
 
     async def run(self) -> int:
@@ -126,10 +151,13 @@ class Supervisor:
         stop_on_signal(self._stop, at_once=self._kill)
         return await (self._run_each_version() if self._reload else self._processes.run())
 
+    def healths(self) -> list[Health]:
+        """Those of the processes that are running. Any thread may ask."""
+        return self._processes.healths()
+
     async def _run_each_version(self) -> int:
         from watchfiles import PythonFilter, awatch  # Here, so that no child pays for the import.
 
-        logging.getLogger("watchfiles").setLevel(logging.WARNING)
         # Cached bytecode would pass for a file that is saved again within the second, at the same size.
         os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
         running: asyncio.Task[int | None] | None = None
@@ -146,7 +174,7 @@ class Supervisor:
                 log.info("%s changed; reloading", os.path.relpath(min(path for _, path in changed)))
                 self._processes.stop()
                 await running
-                self._processes, running = _Processes(self._target, self._size), None
+                self._processes, running = _Processes(self._command, self._size), None
             if running is None and not self._stopped.is_set():
                 running = asyncio.create_task(self._run_version())
         return (running and await running) or 0
@@ -166,12 +194,6 @@ class Supervisor:
 
     def _kill(self) -> None:
         self._processes.kill()
-
-
-def _python() -> list[str]:
-    """The interpreter, with the options that this process was given, such as -O, -W, -X and -u."""
-    options: list[str] = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    return [sys.executable, *options, *(["-u"] if getattr(sys.stdout, "write_through", False) else [])]
 
 
 async def _either(task: asyncio.Task[object], event: asyncio.Event) -> None:

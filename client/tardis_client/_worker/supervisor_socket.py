@@ -11,6 +11,9 @@ from tardis_client._process import forks
 LOADED = b"L"
 """It is followed by the grace in seconds, and a newline."""
 FOR_GOOD = b"F"
+RETIRING = b"T"
+READY = b"R"
+NOT_READY = b"N"
 
 
 def grace_in(reports: bytes) -> float | None:
@@ -37,6 +40,13 @@ class SupervisorSocket:
         """Report that the module is imported. From now on a stop calls `stop`, on another thread."""
         self._stop = stop
         self._tell(b"%b%f\n" % (LOADED, grace))
+
+    def alive(self, *, is_ready: bool) -> None:
+        self._tell(READY if is_ready else NOT_READY)
+
+    def retiring(self) -> None:
+        """Report that the process takes no more events, and is to be replaced."""
+        self._tell(RETIRING)
 
     def ended_for_good(self) -> None:
         """Tell the supervisor not to replace this process, since another would only end the same way."""

@@ -11,10 +11,8 @@ from contextlib import contextmanager, suppress
 from importlib.machinery import PathFinder
 from types import ModuleType
 
-import click
-
-import tardis
-from tardis.cli.process import spawned_main
+from tardis_client._program import spawned_main
+from tardis_client._program.text import fail
 
 
 def import_module(name: str, passing: tuple[type[Exception], ...] = ()) -> ModuleType:
@@ -30,7 +28,7 @@ def import_module(name: str, passing: tuple[type[Exception], ...] = ()) -> Modul
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             hint = "; leave out the .py" if name.endswith(".py") else ""
-            raise click.ClickException(f"there is no module {name!r} in {os.getcwd()!r} or installed{hint}") from None
+            fail(f"there is no module {name!r} in {os.getcwd()!r} or installed{hint}")
         traceback.print_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
         raise SystemExit(1) from None
     return sys.modules[name]
@@ -63,11 +61,9 @@ def event_loop() -> asyncio.AbstractEventLoop:
 
 def _give_up_own_name() -> None:
     """Let the project's own tardis.py be imported. The command has by now imported all that it needs of itself."""
-    theirs = PathFinder.find_spec(tardis.__name__, [os.getcwd()])
-    if theirs and theirs.origin and sys.modules.get(tardis.__name__) is tardis:
-        if os.path.samefile(theirs.origin, tardis.__file__):
-            return
-        for name in [name for name in sys.modules if name.partition(".")[0] == tardis.__name__]:
+    ours, theirs = sys.modules.get("tardis"), PathFinder.find_spec("tardis", [os.getcwd()])
+    if ours and ours.__file__ and theirs and theirs.origin and not os.path.samefile(theirs.origin, ours.__file__):
+        for name in [name for name in sys.modules if name.partition(".")[0] == "tardis"]:
             del sys.modules[name]
 
 

@@ -1,0 +1,1 @@
+"""The outbox: events that are written in a database transaction, and the relay that publishes them."""

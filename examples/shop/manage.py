@@ -1,0 +1,9 @@
+"""The shop's Django service, whose code is in warehouse/."""
+
+import os
+import sys
+
+from django.core.management import execute_from_command_line
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "warehouse.settings")
+execute_from_command_line(sys.argv)
