@@ -75,7 +75,7 @@ pins:
 	$(PIP) freeze --exclude-editable > constraints.txt
 
 examples/shop/node_modules: $(wildcard client/node/*.json client/node/src/*) examples/shop/package.json
-	cd client/node && npm ci --silent
+	cd client/node && npm ci --silent && npm run --silent build
 	cd examples/shop && npm install --silent
 	@touch $@
 

@@ -41,7 +41,7 @@ def test_the_code_on_a_page_runs_from_top_to_bottom(start_router, page):
     if whole := [block for block in blocks(page) if not block.marked("fragment")]:
         router = start_router()
         (router.folder / ".venv").symlink_to(sys.prefix)
-        shutil.copytree(ROOT / "examples", router.folder / "examples")
+        shutil.copytree(ROOT / "examples", router.folder / "examples", ignore=shutil.ignore_patterns("node_modules"))
         for block in whole:
             block.run(router.folder, router.port)
 

@@ -3,7 +3,7 @@ FROM python:3.13-slim
 
 COPY pyproject.toml constraints.txt README.md /src/
 COPY tardis /src/tardis
-COPY client /src/client
+COPY client/tardis_client /src/client/tardis_client
 COPY pytest_tardis /src/pytest_tardis
 RUN pip install --no-cache-dir --constraint /src/constraints.txt '/src[postgres]' \
     && useradd --uid 10001 tardis \

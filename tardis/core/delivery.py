@@ -102,11 +102,16 @@ class Delivery:
             self._remove_request(old)
             old.receiver.drop("the same node connected again")
         settlement = Settlement()
-        held = client.backlog.leased_to.get(name, {})
+        self.keep_only(node, holding, settlement, now)
+        return self._add_request(CreditRequest(node, receiver)), settlement
+
+    def keep_only(self, node: Node, holding: Collection[str], settlement: Settlement, now: ClockReading) -> None:
+        """Renew the leases that a node names, and release its others, which never reached it."""
+        client = node.client
+        held = client.backlog.leased_to.get(node.name, {})
         kept = {seq for seq in current(client.backlog, holding, settlement) if seq in held}
         self.settler.release(client, [seq for seq in held if seq not in kept], now)
         self.settler.renew(client, sorted(kept), now)
-        return self._add_request(CreditRequest(node, receiver)), settlement
 
     def pull(
         self, client: ClientId, name: str, declared: Declared, most: int, receiver: Receiver, now: ClockReading

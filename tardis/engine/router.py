@@ -317,14 +317,22 @@ class Router:
         most: int,
         wait: float,
         limits: Mapping[str, Any] | None = None,
+        *,
+        newest: bool = True,
+        holding: Collection[str] | None = None,
     ) -> list[bytes]:
-        """Subscribe, and lease up to `most` events to a node that has no session. Gives them as JSON objects."""
+        """Subscribe, and lease up to `most` events to a node that has no session. Gives them as JSON objects.
+
+        If the node says which leases it is `holding`, its others are released first.
+        """
         now = self._health.request_time()
         self._health.require_healthy()
         client = self._ledger.admit_client(client_id, now)
-        self._subscribe(client, declarations, limits, newest=True)
+        self._subscribe(client, declarations, limits, newest=newest)
         send_queue = SendQueue(client, self._sender.post)
         credit_request = self._delivery.pull(client, node, _declared(declarations), most, send_queue, now)
+        if holding is not None:
+            self._delivery.keep_only(credit_request.node, holding, Settlement(), now)
         self._send_queues[send_queue] = None
         try:
             await self._wait_for_grant(client, send_queue, wait)
@@ -353,13 +361,14 @@ class Router:
         *,
         ack: Sequence[str] = (),
         nack: Sequence[Nack] = (),
+        release: Sequence[str] = (),
         extend: Sequence[str] = (),
         split: Sequence[Split] = (),
     ) -> asyncio.Future[Settlement]:
         """End or extend the leases of a node that pulls, which waits for the answer."""
         now = self._health.request_time()
         client = self._ledger.known_client(client_id)
-        answer = self._delivery.settle(client, now, ack=ack, nack=nack, extend=extend, split=split)
+        answer = self._delivery.settle(client, now, ack=ack, nack=nack, release=release, extend=extend, split=split)
         return self._writer.after(Until.SYNCED, answer)
 
     def report(

@@ -8,7 +8,7 @@ from tests.guides import ROOT
 CLONE = "/path/to/the/clone"
 
 _SHOWN_IN = ["README.md", "CHANGELOG.md", "docs/**/*.md", "examples/**/*.md", "examples/**/*.py"]
-_SHOWN_IN += ["tardis/**/*.py", "client/**/*.py", "benchmarks/**/*.py"]
+_SHOWN_IN += ["tardis/**/*.py", "client/tardis_client/**/*.py", "benchmarks/**/*.py"]
 _COMMAND = re.compile(r"\bpip3? (?:install|wheel) [^`\n]*")
 
 

@@ -227,7 +227,7 @@ def test_the_readmes_first_command_serves_from_a_fresh_clone(repository, tmp_pat
 
 def test_the_files_that_the_dockerfile_copies_install_and_its_command_wants_a_token(tmp_path):
     dockerfile = (ROOT / "examples/deploy/Dockerfile").read_text().replace("/src", f"{tmp_path}/src")
-    (tmp_path / "src").mkdir()
+    (tmp_path / "src/client").mkdir(parents=True)
     for line in re.findall("^COPY (.*)", dockerfile, re.MULTILINE):
         run("cp", "-R", *line.split(), cwd=ROOT)
     run(PYTHONS[max(PYTHONS)], "-m", "venv", tmp_path / "env")

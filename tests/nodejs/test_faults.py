@@ -108,7 +108,7 @@ async def test_the_events_of_a_lost_answer_come_again_with_no_attempt_counted(sh
 
 def test_a_router_that_starts_empty_gets_the_subscriptions_and_their_options_again(router, node, name):
     code = """
-    const client = new Client(NAME);
+    const client = new Client(NAME, { maxInFlight: 5 });
     client.on("a", { maxAttempts: 3 }, (event) => say(event.payload));
     await serve(client);
     """
@@ -117,4 +117,5 @@ def test_a_router_that_starts_empty_gets_the_subscriptions_and_their_options_aga
     shutil.rmtree(router.data)
     router.start().publish("a", "again")
     assert program.heard(1) == ["again"]
-    assert router.call(f"/v1/clients/{name}")["max_attempts"] == {"a": 3}
+    details = router.call(f"/v1/clients/{name}")
+    assert (details["max_attempts"], details["limits"]["client"]["options"]) == ({"a": 3}, {"max_in_flight": 5})

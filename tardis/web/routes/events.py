@@ -1,9 +1,6 @@
 """The HTTP routes with which a service in any language publishes and consumes."""
 
 import asyncio
-import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 
 import orjson
@@ -14,7 +11,7 @@ from starlette.responses import Response
 from tardis.core.clock import stamp
 from tardis.core.settlement import Reports, Settlement
 from tardis.core.submission import Submission
-from tardis.engine.router import NodeSession, Router
+from tardis.engine.router import Router
 from tardis.errors import Refusal
 from tardis.records import Json
 from tardis.web import models
@@ -29,13 +26,6 @@ from tardis_client.protocol import check_client_id, check_name
 from tardis_client.protocol.events import EVENT_FIELDS
 
 ANONYMOUS = "http"
-
-
-class _KeptOptions(Json):
-    """Options that only a new subscription gets: `subscribe` leaves an existing one alone if they are falsy."""
-
-    def __bool__(self) -> bool:
-        return False
 
 
 class EventRoutes:
@@ -83,14 +73,12 @@ class EventRoutes:
         declarations = pull.all_declarations()
         for declaration in declarations:
             rights.subscribe(declaration.pattern)
-        limits = pull.client.options() if pull.client else None
-        if pull.keep_options:
-            declarations, limits = [each._replace(options=_KeptOptions(each.options)) for each in declarations], None
 
         async def take() -> list[bytes]:
-            if pull.holding is not None:
-                self._release_others(client_id, pull.node, pull.holding)
-            events = self._router.pull(client_id, pull.node, declarations, pull.max, pull.wait, limits)
+            limits, newest = pull.client.options() if pull.client else None, not pull.keep_options
+            events = self._router.pull(
+                client_id, pull.node, declarations, pull.max, pull.wait, limits, newest=newest, holding=pull.holding
+            )
             return await stored(events, pull.wait)
 
         pulling = asyncio.ensure_future(take())
@@ -133,11 +121,7 @@ class EventRoutes:
 
     async def release(self, request: Request) -> Response:
         client_id, body = _client_id(request), await self._bodies.read(request, models.Settle)
-        self._router.require_client(client_id)
-        with self._session(client_id) as session:
-            released = self._router.report(session, release=body.leases)
-        answer = await stored(released)
-        return reply({"unknown": answer.unknown, "stale": answer.stale})
+        return await self._settle(client_id, Reports(release=body.leases))
 
     async def unsubscribe(self, request: Request) -> Response:
         client_id, body = _client_id(request), await self._bodies.read(request, models.Unsubscribe)
@@ -148,28 +132,14 @@ class EventRoutes:
         discarded = await stored(self._router.unsubscribe(client_id, body.types, discard=body.discard))
         return reply({"discarded": discarded})
 
-    def _release_others(self, client_id: str, node: str, holding: list[str]) -> None:
-        with self._session(client_id) as session:
-            backlog, kept = session.client.backlog, set(holding)
-            leases = {seq: backlog.leases[seq] for seq in backlog.leased_to.get(node, ())}
-            pulled = [f"{lease.grant}-{seq}" for seq, lease in leases.items() if lease.pulled]
-            self._router.report(session, release=[lease for lease in pulled if lease not in kept]).cancel()
-
-    @contextmanager
-    def _session(self, client_id: str) -> Iterator[NodeSession]:
-        """A session that ends before anything else can see it. The router takes releases only from a session."""
-        session, _ = self._router.connect(client_id, secrets.token_hex(), "", ())
-        try:
-            yield session
-        finally:
-            self._router.disconnect(session, goodbye=True).cancel()
-
     async def _settle(self, client_id: str, reports: Reports) -> Response:
         answer = Settlement()
         for number, part in enumerate(reports.parts()):
             if number:
                 await self._router.wait_for_turn()
-            settled = self._router.settle(client_id, ack=part.ack, nack=part.nack, extend=part.extend, split=part.split)
+            settled = self._router.settle(
+                client_id, ack=part.ack, nack=part.nack, release=part.release, extend=part.extend, split=part.split
+            )
             answer = answer.plus(await stored(settled))
         return reply({"unknown": answer.unknown, "stale": answer.stale})
 
