@@ -33,6 +33,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 DEFAULT_TIMEOUT = 15.0
 
 _clients: WeakValueDictionary[int, "Client"] = WeakValueDictionary()
+_keepers: list[list["Client"]] = []
 
 
 class Client:
@@ -76,6 +77,8 @@ class Client:
             self.id, endpoints, concurrency, seconds(grace), Origin.of(Client), registry
         )
         _clients[id(self)] = self
+        for kept in _keepers:
+            kept.append(self)
 
     @property
     def concurrency(self) -> int:
@@ -325,9 +328,14 @@ class Client:
         return await self._lifecycle.on_own_loop(ask())
 
 
-def clients_with_handlers() -> list[Client]:
-    """This process's clients on which a handler is registered."""
-    return [client for client in list(_clients.values()) if client._lifecycle.registry.has_handlers]
+def clients_with_handlers(load: Callable[[], object]) -> list[Client]:
+    """Call `load`, and give this process's clients that have a handler, even one that it made and did not keep."""
+    _keepers.append([])
+    try:
+        load()
+        return [client for client in list(_clients.values()) if client._lifecycle.registry.has_handlers]
+    finally:
+        _keepers.pop()
 
 
 def _checked_timeout(timeout: Duration) -> float:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import partial
@@ -78,7 +79,7 @@ def publish(
     nothing to wait for. Raises `InvalidEvent` for a bad event.
     """
     row = rows.event_row(type, payload, id, key, headers, delay, at, timer, expires, group)
-    session.add(OutboxRow(**row._asdict()))
+    _add(session, row)
     return str(row.event_id)
 
 
@@ -86,7 +87,13 @@ def cancel(
     session: "Session | AsyncSession", name: str, *, key: str | None = None, timeout: Duration | None = None
 ) -> None:
     """If the session's transaction commits, withdraw the timer with this name under `key`, or else under every key."""
-    session.add(OutboxRow(**rows.cancel_row(name, key)._asdict()))
+    _add(session, rows.cancel_row(name, key))
+
+
+def _add(session: "Session | AsyncSession", row: rows.NewRow) -> None:
+    if isinstance(session, str) or not hasattr(session, "add"):
+        raise TypeError(f"the first argument must be a Session or an AsyncSession, not {type(session).__name__}")
+    session.add(OutboxRow(**row._asdict()))
 
 
 class Relay(OutboxRelay):
@@ -115,7 +122,7 @@ async def _execute(
     def on(connection: Connection) -> Sequence[Sequence[Any]]:
         # One round trip, and no open transaction that a frozen relay could leave behind.
         with connection.execution_options(isolation_level="AUTOCOMMIT").begin():
-            result = connection.execute(text(statement), values)
+            result = connection.execute(text(_in_schema(connection, statement)), values)
             return result.all() if result.returns_rows else []
 
     def blocking(engine: Engine) -> Sequence[Sequence[Any]]:
@@ -126,3 +133,10 @@ async def _execute(
         return await asyncio.to_thread(blocking, engine)
     async with engine.connect() as connection:
         return await connection.run_sync(on)
+
+
+def _in_schema(connection: Connection, statement: str) -> str:
+    """Apply the engine's `schema_translate_map`, which SQLAlchemy does for a session's rows but not for plain SQL."""
+    schema = connection.schema_for_object(metadata.tables[OutboxRow.__tablename__])
+    prefix = f"{connection.dialect.identifier_preparer.quote_schema(schema)}." if schema else ""
+    return re.sub(r"\btardis_", lambda name: prefix + name[0], statement)

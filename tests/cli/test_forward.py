@@ -33,7 +33,7 @@ def data(request):
 
 def errors(router, receipt):
     (delivery,) = router.call(f"/v1/events/{receipt['id']}")["deliveries"]
-    return [attempt["error"] for attempt in delivery["attempts"] if attempt["error"]]
+    return [attempt["error"].splitlines()[-1] for attempt in delivery["attempts"] if attempt["error"]]
 
 
 def test_the_reference_library_accepts_it_and_it_holds_only_the_event(forward, router, name):
@@ -41,7 +41,7 @@ def test_the_reference_library_accepts_it_and_it_holds_only_the_event(forward, r
     router.publish(name, '{"total": 1.10, "big": 12345678901234567890123}', id=f"{name}.é:1", key="k", headers=headers)
     router.publish(name, "17", key="k", group="g")
     with Receiver(lambda _: (204, {"Set-Cookie": "a=b"})) as receiver:
-        worker = forward(f"{receiver.url}/hooks?x=1", secret=f"{NEW} {OLD}")
+        worker = forward(f"{receiver.url}/hooks?x=%7E%2F", secret=f"{NEW} {OLD}")
         wait_for(lambda: router.counts(name).get("acked") == 2)
     first, second = receiver.requests
     for secret in (OLD, NEW):
@@ -51,7 +51,7 @@ def test_the_reference_library_accepts_it_and_it_holds_only_the_event(forward, r
     assert first.body.endswith(
         b'"key":"k","headers":{"region":"eu"},"data":{"total": 1.10, "big": 12345678901234567890123}}'
     )
-    assert (first.path, first.headers["webhook-id"]) == ("/hooks?x=1", f"{name}%2E%C3%A9:1")
+    assert (first.path, first.headers["webhook-id"]) == ("/hooks?x=%7E%2F", f"{name}%2E%C3%A9:1")
     assert (list(json.loads(second.body)), data(second)) == (["id", "type", "timestamp", "key", "data"], "17")
     assert not {"authorization", "cookie"} & second.headers.keys()
     assert worker.stop() == 0
@@ -83,7 +83,10 @@ def test_a_slow_answer_counts_and_one_that_hangs_holds_up_nothing(forward, route
         hangs, slow, _ = (router.publish(name, payload) for payload in ("hangs", "slow", "quick"))
         forward(receiver.url, "--timeout", "3s", "--max-attempts", "1")
         wait_for(lambda: router.counts(name).get("dead"))
-    assert (errors(router, hangs), errors(router, slow)) == (["the handler ran past 3s (timeout)"], [])
+    assert (errors(router, hangs), errors(router, slow)) == (
+        ["tardis_client.errors.Retry: no answer from 127.0.0.1 within 3s (--timeout)"],
+        [],
+    )
     assert router.counts(name)["acked"] == 2
 
 

@@ -133,7 +133,9 @@ def test_the_librarys_wheel_holds_only_the_library_and_resolves_for_windows(libr
     with zipfile.ZipFile(library_wheel) as archive:
         held = {name for name in archive.namelist() if ".dist-info/" not in name}
         metadata = archive.read(next(name for name in archive.namelist() if name.endswith("/METADATA"))).decode()
-    assert held == set(run("git", "ls-files", "tardis_client", cwd=repository / "client").splitlines())
+    assert {f"client/{name}" for name in held} == set(
+        run("git", "ls-files", "client/tardis_client", cwd=repository).split()
+    )
     assert re.findall(r"Requires-Dist: (\w+)", metadata) == ["aiohttp", "orjson"]
     windows = ["--platform", "win_amd64", "--only-binary", ":all:", "--target", tmp_path]
     run(sys.executable, "-m", "pip", "install", *windows, library_wheel)

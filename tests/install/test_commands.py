@@ -13,8 +13,4 @@ def test_no_command_asks_an_index_for_tardis():
 
 def test_only_the_pages_that_say_it_is_unpublished_give_the_distributions_name():
     naming = [path for path, text in texts().items() if re.search(r'(?<!name=")tardis-router', text)]
-    assert set(naming) - {"CHANGELOG.md"} <= {
-        "docs/guides/install.md",
-        "docs/guides/nodejs.md",
-        "docs/reference/nodejs.md",
-    }
+    assert set(naming) - {"CHANGELOG.md"} == {"docs/guides/install.md", "docs/guides/nodejs.md"}

@@ -49,11 +49,10 @@ class Outbox(TestCase):
     "mail/handlers.py": """
 from tardis_client import Client
 
-mail = Client("mail")
-
-@mail.on("user.billed")
 async def send(event):
     print("mailed", event.payload, flush=True)
+
+Client("mail").on("user.billed")(send)  # No variable holds it.
 """,
 }
 JOIN = """
@@ -124,6 +123,7 @@ def test_commits_reach_the_apps_handlers_and_rollbacks_do_not(project, router, s
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 def test_a_projects_test_can_run_the_relay_and_the_migration_is_complete(project, router):
+    assert project.manage("tardis_relay", "--once", status=1) == "CommandError: no such table: tardis_outbox\n"
     project.manage("test", "orders")
     assert payloads(router) == ["seen"]
     assert "No changes" in project.manage("makemigrations", "--check", "tardis")

@@ -1,6 +1,8 @@
 """The relay, on SQLAlchemy, with real databases and a real router."""
 
 import asyncio
+import os
+import signal
 import time
 from contextlib import suppress
 from datetime import datetime
@@ -13,8 +15,10 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
 from tardis.web.access import token_hash
-from tardis_client import CannotConnect, InvalidEvent
-from tardis_client._outbox.table import OutboxTable
+from tardis_client import CannotConnect, InvalidEvent, TimedOut
+from tardis_client._outbox import lease, relay
+from tardis_client._outbox.rounds import ROUND_SIZE, next_round
+from tardis_client._outbox.table import OutboxTable, Row
 from tardis_client.sqlalchemy import Relay, cancel, metadata, publish
 from tests.harness import until
 from tests.outbox.rig import payloads, rows_left, sql, stored
@@ -222,3 +226,89 @@ def test_a_token_that_may_only_publish_is_enough_and_a_wrong_one_ends_the_relay(
     assert sql(engine, "select error from tardis_outbox") == [
         ("forbidden: the token 'shop' may not publish 'invoice.paid'",)
     ]
+
+
+def write(engine, *calls):
+    with Session(engine) as session, session.begin():
+        for call in calls:
+            call(session)
+
+
+def test_one_timer_name_under_many_keys_takes_one_round():
+    rows = [Row(number, "t" if number % 2 else None, f"user-{number}", "remind", 0, None) for number in range(100)]
+    assert next_round(rows, ROUND_SIZE) == rows
+
+
+@on_sqlite
+async def test_two_relays_get_through_a_lookup_that_outlasts_the_lease(engine, router, name, monkeypatch):
+    async def slowly(*arguments, real=relay._RelayClient.stored_among):
+        await asyncio.sleep(2)
+        return await real(*arguments)
+
+    monkeypatch.setattr(relay._RelayClient, "stored_among", slowly)
+    monkeypatch.setattr(lease, "LASTS", 1)
+    monkeypatch.setattr(lease, "RENEW_AFTER", 0.2)
+    write(engine, lambda session: publish(session, name, "once"))
+    sql(engine, "update tardis_outbox set sent_at = written_at")
+    async with Relay(engine, "shop", url=router.url), Relay(engine, "shop", url=router.url):
+        await until(lambda: not rows_left(engine))
+    assert payloads(router, name) == ["once"]
+
+
+@on_sqlite
+async def test_a_cancel_that_was_read_before_another_relay_sent_it_is_not_sent_again(engine, router, name, monkeypatch):
+    async def overtaken(table, most, real=OutboxTable.sendable):
+        rows = await real(table, most)
+        monkeypatch.setattr(OutboxTable, "sendable", real)
+        write(engine, lambda session: publish(session, name, "newer", timer=name, delay="1h"))
+        await Relay(engine, "shop", url=router.url).drain()
+        return rows
+
+    write(engine, lambda session: cancel(session, name))
+    monkeypatch.setattr(OutboxTable, "sendable", overtaken)
+    await Relay(engine, "shop", url=router.url).drain()
+    assert timers(router, name) == ["newer"]
+
+
+@on_sqlite
+async def test_rounds_shrink_to_what_a_slow_link_can_carry(engine, router, name, monkeypatch):
+    async def narrow(client, events, timeout, real=relay._RelayClient.publish_many):
+        if len(events) > 20:
+            raise TimedOut("too slow", "timeout")
+        return await real(client, events, timeout=timeout)
+
+    monkeypatch.setattr(relay._RelayClient, "publish_many", narrow)
+    monkeypatch.setattr(relay, "TROUBLE_WAIT", 0.05)
+    write(engine, lambda session: [publish(session, name, f"n{number}", key="k") for number in range(200)])
+    async with Relay(engine, "shop", url=router.url):
+        await until(lambda: not rows_left(engine))
+    assert payloads(router, name) == [f"n{number}" for number in range(200)]
+
+
+@on_postgres
+async def test_a_relay_leaves_a_connection_that_hangs(engine, database_url, router, name, monkeypatch, caplog):
+    monkeypatch.setattr(relay, "STATEMENT_WITHIN", 1)
+    own = create_engine(database_url, connect_args={"application_name": name})
+    async with Relay(own, "shop", url=router.url) as running:
+        assert not running.is_ready
+        await until(lambda: running.is_ready)
+        ((pid,),) = sql(engine, f"select pid from pg_stat_activity where application_name = '{name}'")
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            write(engine, lambda session: publish(session, name, "sent"))
+            await until(lambda: not rows_left(engine) and "the database has not answered" in caplog.text)
+        finally:
+            os.kill(pid, signal.SIGCONT)
+    own.dispose()
+
+
+@on_postgres
+def test_the_relay_reads_the_schema_to_which_the_engine_writes(engine, router, name):
+    sql(engine, 'create schema "Tenant 1"')
+    tenant = engine.execution_options(schema_translate_map={None: "Tenant 1"})
+    metadata.create_all(tenant)
+    write(tenant, lambda session: publish(session, name, "theirs"))
+    drain(tenant, router)
+    assert payloads(router, name) == ["theirs"]
+    with engine.connect() as connection, pytest.raises(TypeError, match="must be a Session"):
+        publish(connection, name, "")

@@ -42,7 +42,7 @@ class Requester(Protocol):
         """Whatever has gathered since the last call, as one frame. This is where batches come from."""
 
 
-async def receive(socket: aiohttp.ClientWebSocketResponse[bool]) -> Frame:
+async def receive(socket: "aiohttp.ClientWebSocketResponse[bool]") -> Frame:
     message = await socket.receive()
     if message.type is not aiohttp.WSMsgType.BINARY:
         raise Lost("the connection was closed")
@@ -60,7 +60,7 @@ class Channel:
 
     def __init__(
         self,
-        socket: aiohttp.ClientWebSocketResponse[bool],
+        socket: "aiohttp.ClientWebSocketResponse[bool]",
         welcome: Frame,
         requesters: Sequence[Requester],
         on_push: OnReply,

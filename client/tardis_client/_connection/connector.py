@@ -135,7 +135,7 @@ class Connector:
         finally:
             await _hang_up(socket)
 
-    async def _use_socket(self, socket: aiohttp.ClientWebSocketResponse[bool], url: URL) -> NoReturn:
+    async def _use_socket(self, socket: "aiohttp.ClientWebSocketResponse[bool]", url: URL) -> NoReturn:
         self._wanted.clear()
         if self._talk and not self._talk[1].expired():
             self._talk[1].reschedule(0)
@@ -158,7 +158,7 @@ class Connector:
                     requester.disconnected()
                 self._on_answering(False)
 
-    async def _converse(self, socket: aiohttp.ClientWebSocketResponse[bool], url: URL, welcome: Frame) -> NoReturn:
+    async def _converse(self, socket: "aiohttp.ClientWebSocketResponse[bool]", url: URL, welcome: Frame) -> NoReturn:
         log.log(logging.DEBUG if self._warned_at is None else logging.INFO, "connected to %s", url)
         self.connected, self._was_welcomed, self._warned_at = True, True, None
         self._troubles.clear()
@@ -246,7 +246,7 @@ async def _explain_refusal(request: aiohttp.ClientRequest, send: aiohttp.ClientH
     return response
 
 
-async def _hang_up(socket: aiohttp.ClientWebSocketResponse[bool]) -> None:
+async def _hang_up(socket: "aiohttp.ClientWebSocketResponse[bool]") -> None:
     """A polite close would wait on a peer that has stopped reading."""
     raw = socket.get_extra_info("socket")
     try:

@@ -54,6 +54,11 @@ class Lifespans:
     def end(self) -> None:
         self._ending.set()
 
+    def cancel_start(self) -> None:
+        """Cancel a first half that is still running, such as one that waits for its database."""
+        if not self.begun.done():
+            self._task.cancel()
+
     def abandon(self) -> None:
         if self._task.cancel():
             log.warning("a lifespan was still running when the client closed, and is cancelled")

@@ -196,6 +196,8 @@ class LocalNode:
     async def _end_lifespans(self) -> None:
         if lifespans := self._lifespans:
             lifespans.end()
+            await self._until(lifespans.begun.done, UNWIND_WITHIN)
+            lifespans.cancel_start()
             await self._until(lambda: lifespans.have_ended, UNWIND_WITHIN, or_grace=True)
             lifespans.abandon()
 

@@ -1,9 +1,12 @@
 """Letting one relay at a time send."""
 
+import asyncio
 import os
 import secrets
 import socket
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 from tardis_client._outbox.table import LeaseTable
 
@@ -19,6 +22,8 @@ class RelayLease:
     """
 
     def __init__(self, table: LeaseTable) -> None:
+        self.term = 0
+        """It rises whenever this relay takes the lease anew. What it read before that may be out of date."""
         self._table = table
         self._own: str | None = None
         self._renewed = -LASTS
@@ -38,9 +43,28 @@ class RelayLease:
         if holder and holder != self._own and time.monotonic() - self._seen_since < LASTS:
             return False
         name, began = f"{socket.gethostname()[:64]}-{os.getpid()}-{secrets.token_hex(6)}", time.monotonic()
+        self.term += holder != self._own
         await self._table.replace(holder, name)
         self._own, self._renewed = name if await self._table.holder() == name else None, began
         return self.time_left() > 0
+
+    @asynccontextmanager
+    async def renewing(self) -> AsyncIterator[None]:
+        """Keep the lease during a block that may take long."""
+        ended = asyncio.Event()
+
+        async def renew() -> None:
+            while not ended.is_set():
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(ended.wait(), RENEW_AFTER / 2)
+                await self.hold()
+
+        task = asyncio.create_task(renew())
+        try:
+            yield
+        finally:
+            ended.set()
+            await task
 
     async def release(self) -> None:
         if own := self._own:

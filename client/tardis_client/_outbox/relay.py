@@ -2,13 +2,15 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 
 from tardis_client._outbox.lease import RelayLease
-from tardis_client._outbox.rounds import ROUND_ROWS, in_lines, next_round
+from tardis_client._outbox.rounds import ROUND_ROWS, ROUND_SIZE, in_lines, next_round
 from tardis_client._outbox.table import Execute, LeaseTable, OutboxTable, Row
 from tardis_client._program.text import printable
 from tardis_client.client import Client
@@ -21,6 +23,8 @@ log = logging.getLogger("tardis_client.outbox")
 LOOK_EVERY = 0.025
 """An empty table is read this often. Unlike a notification, that costs a commit nothing, and works with any driver."""
 TROUBLE_WAIT = 1.0
+STATEMENT_WITHIN = 30.0
+READY_FOR = 10.0
 REMIND_EVERY = 60.0
 CLOCKS_DIFFER = 300.0
 """How far the dates of two relays' machines may be apart."""
@@ -57,11 +61,18 @@ class OutboxRelay:
 
     def __init__(self, execute: Execute, client_id: str, **address: Any) -> None:
         self._client = _RelayClient(client_id, **address)
-        self._table = OutboxTable(execute)
-        self._lease = RelayLease(LeaseTable(execute))
+        self._table = OutboxTable(partial(_in_time, execute))
+        self._lease = RelayLease(LeaseTable(partial(_in_time, execute)))
+        self._round_size = ROUND_SIZE
+        self._worked_at = -math.inf
         self._closing = asyncio.Event()
         self._running: asyncio.Future[None] | None = None
         self._logged: dict[str, float] = {}
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether the router and the database have both answered lately. A worker's `/readyz` goes by this."""
+        return time.monotonic() - self._worked_at < READY_FOR
 
     async def run(self) -> None:
         """Send rows until this is cancelled or the relay is closed. It waits out a router or a database that is away.
@@ -116,7 +127,9 @@ class OutboxRelay:
             began = time.monotonic()
             rows = await self._table.sendable(ROUND_ROWS)
             took = time.monotonic() - began
-            if rows and await self._send_round(rows):
+            has_sent = bool(rows) and await self._send_round(rows)
+            self._worked_at = time.monotonic()
+            if has_sent:
                 return 0
             if self._is_time_to_log("set aside") and (count := await self._table.count_set_aside()):
                 log.warning("rows of tardis_outbox that the router refused, and that block their keys: %d", count)
@@ -131,26 +144,38 @@ class OutboxRelay:
 
     async def _send_round(self, rows: list[Row]) -> bool:
         """Send some of these rows, which are the first. Returns False if another relay is at work."""
+        term = self._lease.term
         if not await self._lease.hold():
             return False
-        rows = next_round(rows)
-        if any(row.timer for row in rows) and (withdrawn := await self._table.withdrawn_timers(rows[-1].id)):
-            await self._table.delete(withdrawn)
-            rows = [row for row in rows if row.id not in withdrawn]
-        if not rows:
-            return True
-        await self._table.mark(ids := [row.id for row in rows], time.time())
-        events = await self._table.events(ids)
-        done = await self._stored_before(rows, events)
+        if self._lease.term != term:
+            return True  # Another relay may have sent these since they were read.
+        async with self._lease.renewing():
+            if not (rows := await self._without_withdrawn(next_round(rows, self._round_size))):
+                return True
+            await self._table.mark(ids := [row.id for row in rows], time.time())
+            events = await self._table.events(ids)
+            done = await self._stored_before(rows, events)
         try:
-            unsent = [row for row in rows if row.id not in done and (row.is_cancel or row.id in events)]
-            if await self._lease.hold():
-                lines = (self._send_line(line, events, done) for line in in_lines(unsent))
-                for error in filter(None, await asyncio.gather(*lines, return_exceptions=True)):
-                    raise error
+            if self._lease.term == term:
+                unsent = [row for row in rows if row.id not in done and (row.is_cancel or row.id in events)]
+                await self._send_lines(unsent, events, done)
         finally:
             await self._table.delete(done)
         return True
+
+    async def _without_withdrawn(self, rows: list[Row]) -> list[Row]:
+        withdrawn = set(await self._table.withdrawn_timers(rows[-1].id) if any(row.timer for row in rows) else ())
+        await self._table.delete(withdrawn)
+        return [row for row in rows if row.id not in withdrawn]
+
+    async def _send_lines(self, rows: list[Row], events: Mapping[int, Frame], done: set[int]) -> None:
+        """Send all lines side by side. If the link is too slow for so much, the next round is smaller."""
+        lines = (self._send_line(line, events, done) for line in in_lines(rows))
+        for error in filter(None, await asyncio.gather(*lines, return_exceptions=True)):
+            if isinstance(error, TimedOut):
+                self._round_size = sum(row.size for row in rows) // 4
+            raise error
+        self._round_size = min(ROUND_SIZE, self._round_size * 5 // 4 + 1024)
 
     async def _stored_before(self, rows: Sequence[Row], events: Mapping[int, Frame]) -> set[int]:
         """The rows that an earlier try has brought to the router."""
@@ -190,7 +215,8 @@ class OutboxRelay:
             await self._client.publish_many([events[row.id] for row in rows], timeout=timeout)
 
     async def _set_aside(self, row: Row, error: TardisError) -> None:
-        await self._table.set_aside(row.id, cause := printable(f"{error.code}: {error}"))
+        cause = printable(f"{error.code}: {error}")
+        await self._table.set_aside(row.id, cause, maybe_stored=error.maybe_stored)
         blocks = not row.is_cancel and (row.event_key or row.timer)
         log.error(
             "row %d of tardis_outbox is set aside%s: %s. Delete it, or set its error to null to send it again",
@@ -204,3 +230,15 @@ class OutboxRelay:
             return False
         self._logged[subject] = time.monotonic()
         return True
+
+
+async def _in_time(execute: Execute, statement: str, values: Mapping[str, Any]) -> Sequence[Sequence[Any]]:
+    """Run a statement, but leave it behind if it hangs, as after a failover. The next then takes another connection."""
+    task = asyncio.ensure_future(execute(statement, values))
+    try:
+        await asyncio.wait([task], timeout=STATEMENT_WITHIN)
+    finally:
+        has_hung = task.cancel()
+    if has_hung:
+        raise TimeoutError(f"the database has not answered for {STATEMENT_WITHIN:g} s")
+    return task.result()

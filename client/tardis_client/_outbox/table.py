@@ -73,8 +73,9 @@ class OutboxTable:
         if ids:
             await self._execute(f"delete from tardis_outbox where id in ({_listed(ids)})", {})
 
-    async def set_aside(self, row_id: int, error: str) -> None:
-        statement = f"update tardis_outbox set error = :error where id = {row_id:d}"
+    async def set_aside(self, row_id: int, error: str, *, maybe_stored: bool) -> None:
+        unmark = "" if maybe_stored else ", sent_at = null"
+        statement = f"update tardis_outbox set error = :error{unmark} where id = {row_id:d}"
         await self._execute(statement, {"error": error[:MAX_ERROR]})
 
     async def count_set_aside(self) -> int:

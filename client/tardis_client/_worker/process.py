@@ -91,6 +91,7 @@ class WorkerProcess:
                 self._takes_events, self._retiring = False, asyncio.create_task(self._retire())
             nodes = _nodes()
             is_ready = self._takes_events and bool(nodes) and all(node.is_ready for node in nodes)
+            is_ready = is_ready and bool(getattr(self._app, "is_ready", True))
             self._health.note(is_ready=is_ready)
             if self._supervisor and self._options.health_port is not None:
                 self._supervisor.alive(is_ready=is_ready)

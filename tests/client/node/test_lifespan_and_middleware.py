@@ -177,3 +177,23 @@ def test_a_function_of_the_wrong_kind_is_refused_where_it_is_registered():
         client.middleware(lambda event, call_next: None)
     with pytest.raises(TypeError, match="call_next"):
         client.middleware(one_argument)
+
+
+async def test_a_close_does_not_wait_out_its_grace_for_a_lifespan_that_has_not_begun(router, clients, name):
+    client, steps = clients(router, name, grace="1h"), []
+
+    @client.lifespan
+    async def first():
+        steps.append("began")
+        yield
+        steps.append("cleaned up")
+
+    @client.lifespan
+    async def second():
+        await asyncio.Event().wait()
+        yield
+
+    running = asyncio.create_task(client.run())
+    await until(lambda: steps)
+    await client.close()
+    assert (await running, steps) == (None, ["began", "cleaned up"])

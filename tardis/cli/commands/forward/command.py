@@ -1,6 +1,7 @@
 """`tardis forward`."""
 
 import os
+import re
 from typing import Any
 
 import click
@@ -13,11 +14,13 @@ from tardis_client import Client
 from tardis_client._worker import command
 from tardis_client._worker.options import Options
 from tardis_client.protocol import MAX_CREDIT
+from tardis_client.protocol.durations import check_duration
 
 
 def _receiver(ctx: click.Context, param: click.Parameter, text: str) -> URL:
     try:
-        url = URL(text.strip())
+        # A URL that is encoded already goes as it is written, since it may be signed.
+        url = URL(text.strip(), encoded=bool(re.fullmatch(r"https?://[!-~]+", text.strip())))
         if url.scheme in ("http", "https") and url.host and url.port:
             return url
     except ValueError:
@@ -61,7 +64,9 @@ def forward(
     They are signed as Standard Webhooks, with the secret in TARDIS_WEBHOOK_SECRET. An answer of 2xx acks the event.
     After any other it is tried again, and no sooner than a Retry-After asks. A TYPE may hold `*`; quote it.
     """
-    poster = Poster(to, read_secrets(os.environ.get(SECRET_VARIABLE, "")))
+    poster = Poster(
+        to, read_secrets(os.environ.get(SECRET_VARIABLE, "")), check_duration("timeout", options["timeout"])
+    )
     client = Client(client_id, concurrency=concurrency)
     client.lifespan(poster.session)
     client.on(*types, **options)(poster.post_event if options["batch"] is None else poster.post_batch)

@@ -16,6 +16,7 @@ from tardis.cli.commands.forward import messages
 from tardis_client import Event, Retry
 from tardis_client._connection.connector import describe
 from tardis_client._program.text import printable
+from tardis_client.protocol.durations import show_duration
 
 log = logging.getLogger("tardis.forward")
 
@@ -23,11 +24,13 @@ RETRY_AFTER = (1.0, 86400.0)
 """The shortest and the longest wait that a receiver can ask for."""
 SHOWN_BODY = 200
 BODY_WITHIN = 1.0
+WITHIN_TIMEOUT = 0.98
+"""A request ends a little before its handler would be cancelled, so that the error can name the receiver."""
 _BUSY = (408, 429, 502, 503, 504)
 
 
 class NotAccepted(Exception):
-    """The receiver answered, but not with 2xx. A batch comes again in halves, since one event may be the cause."""
+    """The receiver did not take a batch. That comes again in halves, since one event may be the cause."""
 
 
 class Poster:
@@ -35,12 +38,13 @@ class Poster:
 
     _http: aiohttp.ClientSession
 
-    def __init__(self, url: URL, secrets: Sequence[bytes]) -> None:
+    def __init__(self, url: URL, secrets: Sequence[bytes], timeout: float) -> None:
         self._url = url
         self._secrets = secrets
+        self._timeout = timeout
 
     async def session(self) -> AsyncIterator[None]:
-        """A lifespan that keeps the connections. The subscription's `timeout` and the `concurrency` are its limits."""
+        """A lifespan that keeps the connections. Only the client's `concurrency` limits their number."""
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -56,16 +60,27 @@ class Poster:
         await self._post(messages.of_batch(events), is_batch=len(events) > 1)
 
     async def _post(self, message: messages.Message, *, is_batch: bool) -> None:
-        headers, after = message.headers(self._secrets, time.time()), None
+        headers, host = message.headers(self._secrets, time.time()), self._url.host
+        after, may_be_its_fault = None, False
         try:
-            async with self._http.post(self._url, data=message.body, headers=headers, allow_redirects=False) as answer:
+            async with (
+                asyncio.timeout(self._timeout * WITHIN_TIMEOUT),
+                self._http.post(self._url, data=message.body, headers=headers, allow_redirects=False) as answer,
+            ):
                 if 200 <= answer.status < 300:
                     return
-                cause, after = await self._explain(answer), _retry_after(answer.headers.get("Retry-After", ""))
-            if is_batch and after is None and answer.status not in _BUSY:
-                raise NotAccepted(cause)
+                after = _retry_after(answer.headers.get("Retry-After", ""))
+                cause, may_be_its_fault = await self._explain(answer), after is None and answer.status not in _BUSY
+        except TimeoutError:
+            cause, may_be_its_fault = f"no answer from {host} within {show_duration(self._timeout)} (--timeout)", True
+        except aiohttp.ClientResponseError:
+            cause = f"the answer of {host} is not HTTP"
+        except aiohttp.ServerDisconnectedError:
+            cause = f"{host} closed the connection before it had answered"
         except aiohttp.ClientError as error:
-            cause = f"no answer from {self._url.host}: {describe(error)}"
+            cause = f"no answer from {host}: {describe(error)}"
+        if is_batch and may_be_its_fault:
+            raise NotAccepted(cause)
         log.warning("webhook %s failed: %s", message.id, cause)
         raise Retry(cause, after=after)
 

@@ -11,6 +11,7 @@ from django.core.management.base import BaseCommand, CommandError
 from django.db import DEFAULT_DB_ALIAS, Error, connections
 
 from tardis_client._outbox.relay import OutboxRelay
+from tardis_client._program.text import with_id_option
 from tardis_client._worker import command
 from tardis_client._worker.options import Options, add_service_options
 from tardis_client.errors import TardisError
@@ -29,12 +30,14 @@ class Command(BaseCommand):
 
     def handle(self, *, id: str, database: str, once: bool, **options: Any) -> None:
         try:
-            relay = OutboxRelay(sync_to_async(partial(_execute, database)), id, url=options["url"])
+            # With --once the queries run on this thread, and so see a test's transaction.
+            execute = sync_to_async(partial(_execute, database), thread_sensitive=once)
+            relay = OutboxRelay(execute, id, url=options["url"])
             if once:
-                async_to_sync(relay.drain)()  # Its queries run on this thread, and so see a test's transaction.
+                async_to_sync(relay.drain)()
                 return
-        except (TardisError, Invalid) as error:
-            raise CommandError(error) from None
+        except (TardisError, Invalid, Error) as error:
+            raise CommandError(with_id_option(str(error), "--id")) from None
         command.run(Options(**options), f"the outbox's relay, as {id!r}", lambda: relay, id_option="--id")
 
 

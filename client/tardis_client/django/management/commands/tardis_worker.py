@@ -32,25 +32,26 @@ class Command(BaseCommand):
         def load() -> Runnable:
             self.check()
             found = _choose(_discover(), names)
+            self.stdout.write(f"Found the handlers of {', '.join(name for name, _ in found)}.")
             connections.close_all()  # Handlers run on other threads, with connections of their own.
-            return found[0] if len(found) == 1 else Together(found)
+            return found[0][1] if len(found) == 1 else Together([each for _, each in found])
 
         command.run(Options(**options), "the apps' handlers", load, lambda more: [*get_child_arguments(), *more])
 
 
 def _discover() -> list[tuple[str, Runnable]]:
     """Every client with a handler, wherever it was made, and each app of flows that one of the modules names."""
-    autodiscover_modules(MODULE)
+    clients = clients_with_handlers(lambda: autodiscover_modules(MODULE))
     modules = filter(None, (sys.modules.get(f"{app.name}.{MODULE}") for app in apps.get_app_configs()))
     # `isinstance` would wake a lazy object, such as `settings`.
     flows = {id(each): each for module in modules for each in vars(module).values() if issubclass(type(each), App)}
-    return [*((client.id, client) for client in clients_with_handlers()), *((app.name, app) for app in flows.values())]
+    return [*((client.id, client) for client in clients), *((app.name, app) for app in flows.values())]
 
 
-def _choose(found: Sequence[tuple[str, Runnable]], names: Sequence[str]) -> list[Runnable]:
+def _choose(found: Sequence[tuple[str, Runnable]], names: Sequence[str]) -> list[tuple[str, Runnable]]:
     known = sorted({name for name, _ in found})
     if not known:
         raise CommandError(f"no installed app has a {MODULE}.py that registers a handler")
     for name in set(names).difference(known):
         raise CommandError(f"{name!r} has no handlers; those that do are {', '.join(known)}")
-    return [each for name, each in found if name in names or not names]
+    return [(name, each) for name, each in found if name in names or not names]
