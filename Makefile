@@ -32,11 +32,11 @@ test-long: compiled
 test-install: .venv/dev.stamp
 	$(BIN)/pytest -v -n 2 tests/install/installs.py
 
-# The tests of `make test` and those with several routers, on the lowest versions that pyproject.toml allows.
+# The tests of `make test` and some long ones, on the lowest versions that pyproject.toml allows.
 test-lowest: $(LOWEST)/stamp
 	$(LOWEST)/bin/python -m compileall -q tardis client
 	$(LOWEST)/bin/pytest -n 4 -m 'not long'
-	$(LOWEST)/bin/pytest -n 3 tests/cluster tests/server/failover
+	$(LOWEST)/bin/pytest -n 3 tests/cluster tests/server/failover tests/outbox tests/web/test_bad_peers.py
 
 # The tests start hundreds of processes. Where PYTHONDONTWRITEBYTECODE is set, each would compile the source again.
 compiled: .venv/dev.stamp
