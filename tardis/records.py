@@ -44,6 +44,8 @@ class PublicEvent(EventOptions):
     key: str | None
     publisher: str
     published_at: str
+    cause: NotRequired[str]
+    """The id of the event in answer to which it was published."""
     headers: dict[str, str]
     payload: str
 
@@ -85,7 +87,7 @@ class Copy(PublicEvent, CopyOptions):
 
 StoredEvent = Event | Copy
 OPTION_FIELDS = tuple(EventOptions.__annotations__)
-PUBLIC_FIELDS = tuple(field for field in PublicEvent.__annotations__ if field not in OPTION_FIELDS)
+PUBLIC_FIELDS = tuple(field for field in PublicEvent.__annotations__ if field not in (*OPTION_FIELDS, "cause"))
 """Those that every event has."""
 
 

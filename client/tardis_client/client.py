@@ -116,6 +116,7 @@ class Client:
         timer: str | None = None,
         expires: Duration | datetime | None = None,
         group: str | None = None,
+        cause: str | None = None,
         timeout: Duration = DEFAULT_TIMEOUT,
     ) -> Receipt:
         """Publish one event, and return its receipt once it is on the router's disk.
@@ -125,12 +126,13 @@ class Client:
         at a time, in order. `delay` or `at` holds the event back until later, and `timer` names it meanwhile, so that
         publishing under that name and key again replaces it. No attempt starts after `expires`, which is a time, or a
         duration from when the event is due. The events of different `group`s, such as tenants, take turns.
+        `cause` is the id of the event that this one answers, which inside a handler is that handler's by default.
 
         Raises `InvalidEvent` for a bad event, `Refused` if the router says no, and `TimedOut` if no answer comes within
         `timeout`. Each error's `maybe_stored` tells whether the event may have been stored all the same.
         """
         try:
-            row = to_row(type, payload, id, key, headers, delay, at, timer, expires, group)
+            row = to_row(type, payload, id, key, headers, delay, at, timer, expires, group, cause)
             wait = DEFAULT_TIMEOUT if timeout is DEFAULT_TIMEOUT else _checked_timeout(timeout)
             if _tracing.is_on():
                 with _tracing.publishing([row], self.id) as (row,):
@@ -153,7 +155,7 @@ class Client:
             if not (new := new_events(events)):
                 return []
             rows = [
-                to_row(e.type, e.payload, e.id, e.key, e.headers, e.delay, e.at, e.timer, e.expires, e.group)
+                to_row(e.type, e.payload, e.id, e.key, e.headers, e.delay, e.at, e.timer, e.expires, e.group, e.cause)
                 for e in new
             ]
             wait = _checked_timeout(timeout)

@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from tardis_client import _causes
 from tardis_client._payloads.text import as_text
 from tardis_client._state.staging import EventState, StagedCommit
 from tardis_client.errors import Duration, InvalidCommit, InvalidEvent, seconds
@@ -30,6 +31,7 @@ class NewEvent:
     timer: str | None = None
     expires: Duration | datetime | None = None
     group: str | None = None
+    cause: str | None = None
 
 
 class Receipt(NamedTuple):
@@ -86,6 +88,11 @@ class Event:
         return datetime.fromisoformat(self._fields["published_at"])
 
     @property
+    def cause(self) -> str | None:
+        """The id of the event in answer to which this one was published, if there was one."""
+        return self._fields.get("cause")
+
+    @property
     def group(self) -> str | None:
         """Whose event it is, if its publisher said so."""
         return self._fields.get("group")
@@ -123,6 +130,7 @@ class Event:
         timer: str | None = None,
         expires: Duration | datetime | None = None,
         group: str | None = None,
+        cause: str | None = None,
         seq_field: str | None = None,
     ) -> None:
         """Publish an event together with this one's ack: it is stored if and only if the ack counts.
@@ -131,7 +139,7 @@ class Event:
         new event's seq, for a later `cancel`.
         """
         try:
-            row = to_row(type, payload, id, key, headers, delay, at, timer, expires, group)
+            row = to_row(type, payload, id, key, headers, delay, at, timer, expires, group, cause or self.id)
         except Invalid as error:
             raise InvalidCommit(str(error), error.code, id) from None
         self._staging().emit(row, seq_field)
@@ -150,7 +158,7 @@ class Event:
     def as_dict(self) -> dict[str, Any]:
         """Every field, as JSON can hold it."""
         names = ("id", "seq", "type", "payload", "key", "headers", "publisher", "attempt")
-        stored = ("published_at", *filter(self._fields.__contains__, ("group", "timer", "expires")))
+        stored = ("published_at", *filter(self._fields.__contains__, ("cause", "group", "timer", "expires")))
         return {name: getattr(self, name) for name in names} | {name: self._fields[name] for name in stored}
 
     def _staging(self) -> StagedCommit:
@@ -200,6 +208,7 @@ def to_row(
     timer: str | None = None,
     expires: Duration | datetime | None = None,
     group: str | None = None,
+    cause: str | None = None,
 ) -> EventRow:
     """An event from the arguments of `publish`. Values of a wrong type are left for `check_columns` to name."""
     return (
@@ -213,6 +222,7 @@ def to_row(
         timer,
         None if expires is None else _expiry(expires),
         group,
+        _causes.current() if cause is None else cause,
     )
 
 

@@ -71,6 +71,7 @@ def publish(
     timer: str | None = None,
     expires: Duration | datetime | None = None,
     group: str | None = None,
+    cause: str | None = None,
     timeout: Duration | None = None,
 ) -> str:
     """Add an event to the session, to be published if its transaction commits. Returns the event's id.
@@ -78,7 +79,7 @@ def publish(
     Like `session.add`, it is not awaited. The other arguments are those of `Client.publish`, though `timeout` has
     nothing to wait for. Raises `InvalidEvent` for a bad event.
     """
-    row = rows.event_row(type, payload, id, key, headers, delay, at, timer, expires, group)
+    row = rows.event_row(type, payload, id, key, headers, delay, at, timer, expires, group, cause)
     _add(session, row)
     return str(row.event_id)
 

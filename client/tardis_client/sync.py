@@ -83,6 +83,7 @@ class SyncClient:
         timer: str | None = None,
         expires: Duration | datetime | None = None,
         group: str | None = None,
+        cause: str | None = None,
         timeout: Duration = DEFAULT_TIMEOUT,
     ) -> Receipt:
         """Publish one event, and return its receipt once it is on the router's disk.
@@ -92,6 +93,7 @@ class SyncClient:
         at a time, in order. `delay` or `at` holds the event back until later, and `timer` names it meanwhile, so that
         publishing under that name and key again replaces it. No attempt starts after `expires`, which is a time, or a
         duration from when the event is due. The events of different `group`s, such as tenants, take turns.
+        `cause` is the id of the event that this one answers, which inside a handler is that handler's by default.
 
         Raises `InvalidEvent` for a bad event, `Refused` if the router says no, and `TimedOut` if no answer comes within
         `timeout`. Each error's `maybe_stored` tells whether the event may have been stored all the same.
@@ -109,6 +111,7 @@ class SyncClient:
                 timer=timer,
                 expires=expires,
                 group=group,
+                cause=cause,
                 timeout=timeout,
             )
         )

@@ -78,7 +78,7 @@ class Draft:
         new, instance = self.new(), self._instance
         events = self._submission.events
         events = events if new is None else Columns(*(pick(each, new) for each in events))
-        types, payloads, ids, keys, headers, waits, ats, timers, expiries, groups, counters = events
+        types, payloads, ids, keys, headers, waits, ats, timers, expiries, groups, causes, counters = events
         seqs = list(range(ledger.last_seq + 1, ledger.last_seq + 1 + len(types)))
         counts = count_each(types)
         prefix, numbers = (instance, counters) if instance else (id_prefix, seqs)
@@ -101,6 +101,7 @@ class Draft:
             counters=counters,
             contents=content_digests(types, keys, payloads) if instance or any(ids) else [0] * len(seqs),
             chosen=pick(self._digests, new),
+            causes=causes,
             counts=counts,
             recipients=dict(zip(counts, map(ledger.routes.subscribers, counts), strict=True)),
             instance=instance if any(counters) else None,

@@ -35,6 +35,7 @@ class NewEvents(NamedTuple):
     """The digests by which a resend is known. They are needed only for events with a counter or a chosen id."""
     chosen: list[bytes | None]
     """The digest of each id that its publisher chose."""
+    causes: list[str | None]
     counts: Mapping[str, int]
     """How many there are of each type."""
     recipients: Mapping[str, list[str]]
@@ -47,12 +48,12 @@ class NewEvents(NamedTuple):
 
     def records(self) -> Iterator[Event]:
         """The record of each event. One is valid only until the next is asked for, since they share dictionaries."""
-        forms: dict[tuple[bool, bool, bool], Json] = {}
+        forms: dict[tuple[bool, bool, bool, bool], Json] = {}
         recipients, options = self.recipients, self.options
-        for seq, event_id, event_type, key, publisher, headers, payload, due, counter, content, chosen in zip(
-            *self[:11], strict=True
+        for seq, event_id, event_type, key, publisher, headers, payload, due, counter, content, chosen, cause in zip(
+            *self[:12], strict=True
         ):
-            form = chosen is not None, counter is not None, due is not None
+            form = chosen is not None, counter is not None, due is not None, cause is not None
             record = forms.get(form) or forms.setdefault(form, self._blank_record(*form))
             record["to"] = recipients[event_type]
             record["id"] = event_id
@@ -68,18 +69,21 @@ class NewEvents(NamedTuple):
                 record["n"] = counter
             if due:
                 record["due"] = due
+            if cause:
+                record["cause"] = cause
             yield _with_options(record, options[seq]) if seq in options else record  # type: ignore[misc]
 
-    def _blank_record(self, is_chosen: bool, has_counter: bool, is_delayed: bool) -> Json:
+    def _blank_record(self, is_chosen: bool, has_counter: bool, is_delayed: bool, has_cause: bool) -> Json:
         """A record with its fields in their order, and the values that all these events share."""
         optional = {"content": is_chosen, "n": has_counter, "instance": is_chosen and has_counter, "due": is_delayed}
-        names = ("op", "at", "to", *compress(optional, optional.values()), *PUBLIC_FIELDS)
+        public = (*PUBLIC_FIELDS[:-2], *["cause"] * has_cause, *PUBLIC_FIELDS[-2:])
+        names = ("op", "at", "to", *compress(optional, optional.values()), *public)
         shared = {"op": "event", "at": 0, "instance": self.instance, "published_at": self.published_at}
         return {name: shared.get(name) for name in names}
 
     @classmethod
     def from_records(cls, records: Sequence[Event]) -> Self:
-        """The events of records that have one instance and for each type the same recipients. Headers are left out."""
+        """The events of records with one instance and for each type the same recipients, less headers and causes."""
         seqs, ids, types, keys, publishers, payloads = map(list, zip(*map(_NEEDED, records), strict=True))
         dues, counters = [record.get("due") for record in records], [record.get("n") for record in records]
         chosen = id_digests([record["id"] if "content" in record else None for record in records])
@@ -93,7 +97,7 @@ class NewEvents(NamedTuple):
         instance = next(filter(None, map(instance_of, records)), None) if any(counters) else None
         columns: tuple[object, ...] = seqs, ids, types, keys, publishers, [], payloads, dues, counters, contents, chosen
         options = {seq: own for seq, own in zip(seqs, map(options_of, records), strict=True) if own}
-        return cls._make([*columns, count_each(types), recipients, instance, "", options])
+        return cls._make([*columns, [], count_each(types), recipients, instance, "", options])
 
 
 def _with_options(record: Json, options: EventOptions) -> Json:

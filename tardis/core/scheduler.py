@@ -123,6 +123,7 @@ class Scheduler:
                 counters=[None],
                 contents=[0],
                 chosen=[None],
+                causes=[None],
                 counts={event_type: 1},
                 recipients={event_type: recipients},
                 instance=None,

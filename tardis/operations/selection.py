@@ -15,7 +15,7 @@ from tardis.core.queue.backlog import Backlog, DeliveryState
 from tardis.engine.inspector import Inspector
 from tardis.operations.limits import shown_wait
 from tardis.pointers import in_slices
-from tardis.records import PUBLIC_FIELDS, Json, options_of
+from tardis.records import OPTION_FIELDS, PUBLIC_FIELDS, Json
 from tardis_client.protocol import matches
 from tardis_client.protocol.summaries import summarise
 
@@ -175,7 +175,7 @@ def shown(event: Json | None, seq: int, event_type: str | None, key: str | None,
 
 def public(event: Json, preview: int | None = None) -> Json:
     """With `preview`, the payload is cut to that many characters."""
-    fields = {field: event[field] for field in PUBLIC_FIELDS} | dict(options_of(event) or {})
+    fields = {field: event[field] for field in (*PUBLIC_FIELDS, "cause", *OPTION_FIELDS) if field in event}
     if preview is not None and len(event["payload"]) > preview:
         fields |= {"payload": event["payload"][:preview], "payload_length": len(event["payload"])}
     return fields

@@ -1,4 +1,4 @@
-"""The router's state: all of it in brief, one client id in full, and who sends what to whom."""
+"""The router's state: all of it in brief, and one client id in full."""
 
 from operator import itemgetter
 
@@ -89,14 +89,6 @@ async def client_details(inspector: Inspector, monitor: Monitor, client: ClientI
             for event in blockers
         ],
     }
-
-
-async def traffic(inspector: Inspector) -> Json:
-    rows: dict[str, list[Json]] = {"published": [], "received": []}
-    async for client in inspector.each_client():
-        for way, counts in (("published", client.counts.types), ("received", client.counts.received)):
-            rows[way] += [{"client": client.name, "type": each, "count": count} for each, count in counts.items()]
-    return rows
 
 
 def _node(node: Node) -> Json:

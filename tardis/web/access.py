@@ -210,3 +210,12 @@ class Access:
         if rights is None:
             raise Refusal("unauthorized", "the router does not know this token")
         return rights
+
+
+def may(check: Callable[..., None], *arguments: str) -> bool:
+    """Whether one of the checks of `Rights` passes."""
+    try:
+        check(*arguments)
+    except Refusal:
+        return False
+    return True

@@ -19,8 +19,10 @@ from tardis.web.middleware import AccessMiddleware
 from tardis.web.replies import refuse
 from tardis.web.routes.events import EventRoutes
 from tardis.web.routes.files import FileRoutes
+from tardis.web.routes.history import HistoryRoutes
 from tardis.web.routes.operations import OperationRoutes
 from tardis.web.routes.schedules import ScheduleRoutes
+from tardis.web.routes.search_slots import SearchSlots
 from tardis.web.routes.state import StateRoutes
 from tardis.web.routes.status import StatusRoutes
 from tardis.web.routes.table import ENDPOINTS, RouteGroup
@@ -32,10 +34,11 @@ def create_app(engine: Engine, access: Access) -> ASGIApp:
     """Build the application that serves an engine, and add the status monitor to the engine's jobs."""
     router, monitor = engine.router, Monitor(engine.inspector)
     engine.add_job(monitor.run)
-    bodies = Bodies(router)
+    bodies, slots = Bodies(router), SearchSlots(engine.inspector)
     groups: list[RouteGroup] = [
         EventRoutes(router, access, bodies),
-        OperationRoutes(engine.operator, access, bodies),
+        HistoryRoutes(engine.inspector, slots),
+        OperationRoutes(engine.operator, access, bodies, slots),
         StateRoutes(router, bodies),
         ScheduleRoutes(router, engine.operator),
         StatusRoutes(engine.inspector, monitor, access),

@@ -45,6 +45,7 @@ class NewEvent(Model):
     timer: str | None = Field(default=None, description="Names a delayed event, and replaces the one of that name.")
     expires: Duration | None = Field(default=None, description="A duration from when it is due, or a time.")
     group: str | None = None
+    cause: str | None = Field(default=None, description="The id of the event in answer to which it is published.")
 
 
 class Event(NewEvent):

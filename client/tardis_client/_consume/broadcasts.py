@@ -6,7 +6,7 @@ import math
 from collections import deque
 from functools import partial
 
-from tardis_client import _tracing
+from tardis_client import _causes, _tracing
 from tardis_client._connection.clock import RouterClock
 from tardis_client._consume import results
 from tardis_client._consume.exits import contain_exits, ends_program
@@ -95,7 +95,7 @@ class Broadcasts:
         if event is None:
             await results.finish(await self._caller.call(handler))
         else:
-            with _tracing.handling(event, self._client_id):
+            with _tracing.handling(event, self._client_id), _causes.handling(event.id):
                 await results.finish(await self._caller.for_events()(handler, event))
 
 

@@ -7,6 +7,7 @@ from collections import deque
 from itertools import repeat, takewhile
 
 from tardis_client import _tracing
+from tardis_client._causes import HANDLED
 from tardis_client._connection.clock import RouterClock
 from tardis_client._consume import results
 from tardis_client._consume.batches import Batch
@@ -280,6 +281,8 @@ class HandlerPool:
             job.redelivery = None
             if len(running) + len(overdue) == len(workers) < self._concurrency:
                 self._start_waiting(now)
+            handled = [] if "batch" in fields else [event.id]
+            token = HANDLED.set(handled)  # As `_causes.handling` does, at a third of the cost.
             try:
                 if _tracing.follows(event):
                     with _tracing.handling(event, self._client_id):
@@ -317,6 +320,7 @@ class HandlerPool:
                 elif job.lease and staged and not self._begins_again(job, staged):
                     leases.commit(staged, job.lease)
             finally:
+                handled.clear()
                 now = clock()
                 # Handlers that wait overlap and those that compute do not, so this is the node's real pace.
                 pace, usual = (now - job.began) / (len(running) or 1), self._pace
@@ -327,6 +331,7 @@ class HandlerPool:
                 else:
                     self._overdue.discard(job)
                 self._work.set()
+            HANDLED.reset(token)
             self._task_each = contextvars.copy_context() != context
             if self._task_each or task.cancelling():
                 return

@@ -46,11 +46,12 @@ def event_row(
     timer: str | None,
     expires: Duration | datetime | None,
     group: str | None,
+    cause: str | None,
 ) -> NewRow:
-    """An event that is checked, and whose id, due time, expiry and trace no longer depend on when it is sent."""
+    """An event that is checked, and whose id, due time, expiry, cause and trace no longer depend on when it is sent."""
     try:
         chosen = str(uuid.uuid4()) if event_id is None else event_id
-        row = to_row(event_type, payload, chosen, key, headers, delay, at, timer, expires, group)
+        row = to_row(event_type, payload, chosen, key, headers, delay, at, timer, expires, group, cause)
         check_columns(list(zip(row)), MAX_PAYLOAD)
     except Invalid as error:
         raise InvalidEvent(str(error), error.code, event_id) from None

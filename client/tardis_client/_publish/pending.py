@@ -137,7 +137,7 @@ class PendingCancel(PendingPublish):
 
     def __init__(self, name: str, key: str | None, position: int | None, timeout: float) -> None:
         """`position` is that of its router in the list, or None for the shard of its key."""
-        loop, row = asyncio.get_running_loop(), ("", "", None, key, None, None, None, name, None, None)
+        loop, row = asyncio.get_running_loop(), ("", "", None, key, None, None, None, name, None, None, None)
         super().__init__([row], True, loop.create_future(), timeout, loop.time() + timeout)
         self.position = position
 

@@ -25,6 +25,7 @@ def publish(
     timer: str | None = None,
     expires: Duration | datetime | None = None,
     group: str | None = None,
+    cause: str | None = None,
     timeout: Duration | None = None,
     using: str = DEFAULT_DB_ALIAS,
 ) -> str:
@@ -33,7 +34,7 @@ def publish(
     It is published once that commits, by `manage.py tardis_relay`. The other arguments are those of `Client.publish`,
     though `timeout` has nothing to wait for. Raises `InvalidEvent` for a bad event.
     """
-    row = rows.event_row(type, payload, id, key, headers, delay, at, timer, expires, group)
+    row = rows.event_row(type, payload, id, key, headers, delay, at, timer, expires, group, cause)
     _insert(row, using)
     return str(row.event_id)
 

@@ -23,9 +23,9 @@ from tardis_client.protocol import (
 )
 from tardis_client.protocol.durations import check_duration
 
-EVENT_FIELDS = ("type", "payload", "id", "key", "headers", "delay", "at", "timer", "expires", "group")
+EVENT_FIELDS = ("type", "payload", "id", "key", "headers", "delay", "at", "timer", "expires", "group", "cause")
 _Text = str | None
-EventRow = tuple[str, str, _Text, _Text, dict[str, str] | None, float | None, _Text, _Text, float | _Text, _Text]
+EventRow = tuple[str, str, _Text, _Text, dict[str, str] | None, float | None, _Text, _Text, float | _Text, _Text, _Text]
 """An event as a publisher gives it: the values of `EVENT_FIELDS`, with None for what is not set."""
 
 
@@ -56,7 +56,7 @@ def check_columns(columns: Sequence[Sequence[Any]], max_payload: int | None = No
 
     There is a column for each of `EVENT_FIELDS`.
     """
-    types, payloads, ids, keys, headers, delays, ats, timers, expiries, groups = columns
+    types, payloads, ids, keys, headers, delays, ats, timers, expiries, groups, causes = columns
     _check_names("type", types)
     sizes = _payload_sizes(payloads)
     if max_payload is not None and max(sizes) > max_payload:
@@ -77,6 +77,7 @@ def check_columns(columns: Sequence[Sequence[Any]], max_payload: int | None = No
     for expires in _given(expiries):
         expiry_of(expires, 0)
     _check_names("group", _given(groups))
+    _check_names("cause", _given(causes))
     return list(map(add, sizes, _header_sizes(headers))) if _given(headers) else sizes
 
 

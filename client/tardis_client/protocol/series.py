@@ -13,7 +13,7 @@ from tardis_client.protocol.events import EVENT_FIELDS, EventRow, to_wire
 _FIRST = (*EVENT_FIELDS, "n")
 _MORE = (
     *("more_types", "more", "more_ids", "more_keys", "more_headers", "more_delays", "more_ats"),
-    *("more_timers", "more_expires", "more_groups", "more_ns"),
+    *("more_timers", "more_expires", "more_groups", "more_causes", "more_ns"),
 )
 SERIES_FIELDS = frozenset(_FIRST + _MORE)
 
@@ -31,6 +31,7 @@ class Columns(NamedTuple):
     timers: list[Any]
     expiries: list[Any]
     groups: list[Any]
+    causes: list[Any]
     counters: list[Any]
 
 
@@ -50,7 +51,7 @@ def to_columns(entries: Sequence[Frame]) -> tuple[Columns, list[int]]:
     lengths = list(map(_length, entries))
     if (count := sum(lengths)) > MAX_BATCH:
         raise Invalid(f"batch has {count:,} events; the limit is {MAX_BATCH:,}", "too_large")
-    columns = Columns([], [], [], [], [], [], [], [], [], [], [])
+    columns = Columns(*([] for _ in _FIRST))
     for entry, length in zip(entries, lengths, strict=True):
         for column, first, more in zip(columns, _FIRST, _MORE, strict=True):
             column.append(entry.get(first))

@@ -57,6 +57,7 @@ def event_options(command: Function) -> Function:
             "--expires", metavar="WHEN", help="Start no attempt after this time, or this long after it is due."
         ),
         click.option("--group", metavar="NAME", help="Whose event it is, such as a tenant. Groups take turns."),
+        click.option("--cause", metavar="ID", help="The id of the event that this one answers."),
         click.option(
             "--timeout",
             type=Duration(),

@@ -41,6 +41,7 @@ class StoredEvent(Answer):
     key: str | None
     publisher: str
     published_at: datetime
+    cause: str | None = Field(default=None, description="The id of the event in answer to which it was published.")
     group: str | None = None
     timer: str | None = None
     expires: datetime | None = None
@@ -117,15 +118,6 @@ class ShownEvent(StoredEvent):
     payload_length: int | None = Field(default=None, description="Given when `preview` cut the payload.")
 
 
-class FoundEvent(ShownEvent):
-    subscribers: list[str]
-
-
-class Found(Answer):
-    events: list[FoundEvent]
-    next: int | None = Field(description="The `cursor` of the next page.")
-
-
 class Passed(Answer):
     events: list[ShownEvent]
     missed: bool
@@ -196,27 +188,6 @@ class DamagedDelayedEvent(Due):
 class DelayedEvents(Answer):
     events: list[DelayedEvent | DamagedDelayedEvent]
     next: int | None = Field(description="The `cursor` of the next page.")
-
-
-class Action(Answer):
-    action: str
-    time: datetime
-
-
-class Delivery(Waiting):
-    client: str
-    state: Literal[DeliveryState, "acked", "discarded", "cancelled", "expired", "finished"]
-    attempts: list[Attempt]
-    attempts_omitted: int
-    actions: list[Action]
-
-
-class TracedEvent(ShownEvent):
-    due: datetime | None
-    cancelled_at: datetime | None
-    deliveries: list[Delivery]
-    history_from: datetime | None
-    note: str | None
 
 
 class Progress(Answer):
@@ -401,17 +372,6 @@ class Sample(Answer):
 class History(Answer):
     every: float
     samples: list[Sample]
-
-
-class Flow(Answer):
-    client: str
-    type: str
-    count: int
-
-
-class Traffic(Answer):
-    published: list[Flow]
-    received: list[Flow]
 
 
 class Health(Answer):

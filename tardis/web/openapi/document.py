@@ -11,7 +11,7 @@ from tardis.errors import STATUS
 from tardis.web.cloudevents import attributes
 from tardis.web.cloudevents.incoming import BATCH, STRUCTURED
 from tardis.web.middleware import is_public
-from tardis.web.openapi import answers
+from tardis.web.openapi import answers, history_answers
 from tardis.web.openapi.schemas import CLIENT_ID, NAME, Schema, ref, schemas_of
 from tardis.web.routes.operations import LINES
 from tardis.web.routes.table import ENDPOINTS, JSON, STREAM, Endpoint
@@ -67,7 +67,7 @@ def document() -> Schema:
 
 
 def _answer(endpoint: Endpoint) -> type[BaseModel] | None:
-    return getattr(answers, endpoint.answer) if endpoint.answer else None
+    return (vars(answers) | vars(history_answers))[endpoint.answer] if endpoint.answer else None
 
 
 def _describe(endpoint: Endpoint, path: str) -> Schema:

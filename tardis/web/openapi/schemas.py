@@ -73,7 +73,7 @@ def _complete_event(fields: dict[str, Schema]) -> None:
     fields["payload"] = {"description": "A string is delivered as given; any other value as its JSON text."}
     fields["type"] |= NAME
     headers = {"maxProperties": MAX_HEADERS, "propertyNames": NAME}
-    names = dict.fromkeys(("id", "key", "timer", "group"), NAME)
+    names = dict.fromkeys(("id", "key", "timer", "group", "cause"), NAME)
     for name, rules in (*names.items(), ("at", _TIME), ("headers", headers)):
         fields[name]["anyOf"][0] |= rules
 

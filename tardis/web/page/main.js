@@ -18,6 +18,7 @@ import { overview } from "./views/overview.js";
 import { publish } from "./views/publish.js";
 import { schedules } from "./views/schedules.js";
 import { search } from "./views/search.js";
+import { searchBox } from "./views/search-box.js";
 import { tail } from "./views/tail.js";
 import { trace } from "./views/trace.js";
 
@@ -73,6 +74,7 @@ function frame(status, path, parts) {
         "div.bar",
         h("a.brand", { href: link([]) }, h("img", { src: "page/icon.svg", alt: "" }), "Tardis"),
         h("nav", { "aria-label": "Views" }, SECTIONS.map((section) => (section.shown?.(status.data) ?? true) && tab(section))),
+        searchBox(),
         h("span.connection", { class: tone }, word),
         token() && button("Sign out", signOut, "small"),
       ),

@@ -1,7 +1,7 @@
 """The HTTP routes with which operators look at events and act on client ids."""
 
-from collections.abc import AsyncGenerator, Callable, Iterator
-from contextlib import aclosing, contextmanager
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
 from functools import lru_cache, partial
 
 import orjson
@@ -16,45 +16,32 @@ from tardis.errors import Refusal
 from tardis.operations import delayed, selection, work
 from tardis.operations.backup import backup
 from tardis.operations.export import Export
-from tardis.operations.search import search
-from tardis.operations.trace import trace
-from tardis.records import Action, Json
+from tardis.records import Action
 from tardis.web import queries
-from tardis.web.access import Access, Rights
+from tardis.web.access import Access, Rights, may
 from tardis.web.bodies import Bodies
 from tardis.web.middleware import cleanups_of, rights_of
 from tardis.web.queries import read_query
 from tardis.web.replies import reply, stored
-from tardis_client.protocol import check_name
+from tardis.web.routes.search_slots import SearchSlots
 
 LINES = "application/x-ndjson"
-MAX_AT_ONCE = 16
-"""Searches, traces and lists under way. They share one thread, so more would only wait."""
 
 
 class OperationRoutes:
-    """Handles searches, lists, bulk actions and backups: it checks rights, and calls `tardis.operations`."""
+    """Handles exports, lists, bulk actions and backups: it checks rights, and calls `tardis.operations`."""
 
     tag = "operations"
 
-    def __init__(self, operator: Operator, access: Access, bodies: Bodies) -> None:
+    def __init__(self, operator: Operator, access: Access, bodies: Bodies, slots: SearchSlots) -> None:
         self._operator = operator
         self._access = access
         self._bodies = bodies
-        self._searches = 0
-
-    async def search(self, request: Request) -> Response:
-        rights_of(request).view()
-        query = read_query(request, queries.Paged)
-        with self._search_slot():
-            wanted = query.filter(self._operator.now().wall)
-            return reply(
-                await search(self._operator, wanted, before=query.cursor, limit=query.limit, preview=query.preview)
-            )
+        self._slots = slots
 
     async def export(self, request: Request) -> Response:
         rights_of(request).view()
-        cleanups_of(request).enter_context(self._search_slot())
+        cleanups_of(request).enter_context(self._slots.take())
         wanted = read_query(request, queries.Which).filter(self._operator.now().wall)
 
         async def lines() -> AsyncGenerator[bytes]:
@@ -65,18 +52,10 @@ class OperationRoutes:
 
         return _GuardedStream(lines(), self._access, rights_of(request))
 
-    async def trace(self, request: Request) -> Response:
-        event_id, query = check_name("id", request.path_params["id"]), read_query(request, queries.Trace)
-        with self._search_slot():
-            found = await trace(self._operator, event_id, *query.seq)
-        if found is None or (found := _own_part(rights_of(request), found)) is None:
-            raise Refusal("not_found", f"no pending or retained event has the id {event_id!r}")
-        return reply(found | selection.public(found, query.preview))
-
     async def list(self, request: Request, *, dead: bool) -> Response:
         rights, query = rights_of(request), read_query(request, queries.PagedHeld)
-        visible = _visible(request, anything=_may(rights.view))
-        with self._search_slot():
+        visible = _visible(request, anything=may(rights.view))
+        with self._slots.take():
             client, wanted = self._client(request), query.filter(self._operator.now().wall, visible=visible)
             page = await selection.page(
                 self._operator,
@@ -93,7 +72,7 @@ class OperationRoutes:
         rights = rights_of(request)
         if action in ("bury", "discard"):
             rights.administer()
-        visible = _visible(request, anything=_may(rights.administer))
+        visible = _visible(request, anything=may(rights.administer))
         body = await self._bodies.read(request, queries.Act)
         client, wanted = self._client(request), body.filter(self._operator.now().wall, visible=visible)
         job = work.act(self._operator, client, action, wanted, dead=dead, dry_run=body.dry_run)
@@ -102,7 +81,7 @@ class OperationRoutes:
     async def list_delayed(self, request: Request) -> Response:
         rights_of(request).view()
         query = read_query(request, queries.PagedDelayed)
-        with self._search_slot():
+        with self._slots.take():
             wanted, after = query.filter(self._operator.now().wall), query.cursor or 0
             return reply(
                 await delayed.page(self._operator, wanted, after=after, limit=query.limit, preview=query.preview)
@@ -110,7 +89,7 @@ class OperationRoutes:
 
     async def cancel(self, request: Request) -> Response:
         rights, body = rights_of(request), await self._bodies.read(request, queries.Cancel)
-        with self._search_slot():
+        with self._slots.take():
             wanted = body.filter(self._operator.now().wall)
             return await self._answer_with_job(
                 request, delayed.cancel(self._operator, wanted, rights.publish, dry_run=body.dry_run)
@@ -160,18 +139,6 @@ class OperationRoutes:
     def _client(self, request: Request) -> ClientId:
         return self._operator.known_client(request.path_params["client"])
 
-    @contextmanager
-    def _search_slot(self) -> Iterator[None]:
-        """Count a search as under way, or refuse it if too many are."""
-        self._operator.require_serving()
-        if self._searches >= MAX_AT_ONCE:
-            raise Refusal("limit_reached", f"{MAX_AT_ONCE} searches are under way, which is the limit; try again")
-        self._searches += 1
-        try:
-            yield
-        finally:
-            self._searches -= 1
-
 
 class _GuardedStream(StreamingResponse):
     """A streamed response that stops if its token is revoked. A refusal on the way becomes its last line."""
@@ -195,15 +162,6 @@ class _GuardedStream(StreamingResponse):
         await send({"type": "http.response.body", "body": last})
 
 
-def _may(check: Callable[..., None], *arguments: str) -> bool:
-    """Whether one of the checks of `Rights` passes."""
-    try:
-        check(*arguments)
-    except Refusal:
-        return False
-    return True
-
-
 def _visible(request: Request, *, anything: bool) -> Callable[[str], bool]:
     """Make the test for which types the caller may see.
 
@@ -213,17 +171,4 @@ def _visible(request: Request, *, anything: bool) -> Callable[[str], bool]:
         return lambda _: True
     rights = rights_of(request)
     rights.act_as(request.path_params["client"])
-    return lru_cache(1024)(partial(_may, rights.subscribe))
-
-
-def _own_part(rights: Rights, found: Json) -> Json | None:
-    """Cut a trace down to what the token may see, or return None if that is nothing.
-
-    Without `view`, a token sees the events that its ids published or received, and only their deliveries.
-    """
-    if _may(rights.view):
-        return found
-    may_receive = _may(rights.subscribe, found["type"])
-    own = [entry for entry in found["deliveries"] if may_receive and _may(rights.act_as, entry["client"])]
-    published = _may(rights.act_as, found["publisher"]) and _may(rights.publish, found["type"])
-    return found | {"deliveries": own} if own or published else None
+    return lru_cache(1024)(partial(may, rights.subscribe))

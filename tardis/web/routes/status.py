@@ -18,7 +18,7 @@ from tardis.operations.metrics import Metrics
 from tardis.operations.monitor import EVERY as SAMPLED_EVERY
 from tardis.operations.monitor import Monitor
 from tardis.operations.selection import public
-from tardis.operations.status import client_details, status, traffic
+from tardis.operations.status import client_details, status
 from tardis.web import queries
 from tardis.web.access import Access, Rights
 from tardis.web.middleware import rights_of
@@ -60,10 +60,6 @@ class StatusRoutes:
     async def history(self, request: Request) -> Response:
         self._require_view(request)
         return reply({"every": SAMPLED_EVERY, "samples": list(self._monitor.samples)})
-
-    async def traffic(self, request: Request) -> Response:
-        self._require_view(request)
-        return reply(await traffic(self._inspector))
 
     async def client(self, request: Request) -> Response:
         self._require_view(request)

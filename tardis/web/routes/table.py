@@ -15,6 +15,7 @@ from tardis.records import Action
 from tardis.web import models, queries
 from tardis.web.routes.events import EventRoutes
 from tardis.web.routes.files import FileRoutes
+from tardis.web.routes.history import HistoryRoutes
 from tardis.web.routes.operations import LINES, OperationRoutes
 from tardis.web.routes.schedules import ScheduleRoutes
 from tardis.web.routes.state import StateRoutes
@@ -42,7 +43,7 @@ class Endpoint:
     """A method of the class under which the table lists this endpoint."""
     summary: str
     answer: str | None = None
-    """The name of a model in `openapi.answers`, which is too slow to import when the router starts."""
+    """The name of a model in `openapi.answers` or `history_answers`, which are too slow to import at the start."""
     takes: type[BaseModel] | None = None
     """The body of a POST, or else the query string."""
     media_type: str = JSON
@@ -126,15 +127,26 @@ ENDPOINTS: dict[type[RouteGroup], list[Endpoint]] = {
             "Unsubscribed",
         ),
     ],
-    OperationRoutes: [
+    HistoryRoutes: [
         Endpoint(
             "search",
             "GET /v1/events",
-            OperationRoutes.search,
+            HistoryRoutes.search,
             "Find retained events, newest first",
             "Found",
             queries.Paged,
         ),
+        Endpoint(
+            "trace",
+            "GET /v1/events/{id:path}",
+            HistoryRoutes.trace,
+            "What happened to an event",
+            "TracedEvent",
+            queries.Trace,
+        ),
+        Endpoint("traffic", "GET /v1/status/traffic", HistoryRoutes.traffic, "Counts by client id and type", "Traffic"),
+    ],
+    OperationRoutes: [
         Endpoint(
             "export",
             "GET /v1/export",
@@ -142,14 +154,6 @@ ENDPOINTS: dict[type[RouteGroup], list[Endpoint]] = {
             "Retained events as JSON lines, oldest first. The last line has `history_from`, or is a refusal",
             takes=queries.Which,
             media_type=LINES,
-        ),
-        Endpoint(
-            "trace",
-            "GET /v1/events/{id:path}",
-            OperationRoutes.trace,
-            "What happened to an event",
-            "TracedEvent",
-            queries.Trace,
         ),
         Endpoint(
             "listPending",
@@ -242,7 +246,6 @@ ENDPOINTS: dict[type[RouteGroup], list[Endpoint]] = {
             media_type=STREAM,
         ),
         Endpoint("history", "GET /v1/status/history", StatusRoutes.history, "Recent rates", "History"),
-        Endpoint("traffic", "GET /v1/status/traffic", StatusRoutes.traffic, "Counts by client id and type", "Traffic"),
         Endpoint("client", _GET, StatusRoutes.client, "One client id in full", "ClientDetails"),
         Endpoint(
             "tail", "GET /v1/tail", StatusRoutes.tail, "Events as they are published", "Passed", queries.Tail, STREAM
