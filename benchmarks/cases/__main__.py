@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from benchmarks import machine, report
-from benchmarks.cases import bystanders, flows, growth, steady, traffic
+from benchmarks.cases import bystanders, flows, growth, steady, stories, traffic
 from benchmarks.cases.options import each_option, limited_backlog, promptness
 from benchmarks.cases.outbox import outbox
 from benchmarks.cases.rig import Options, Row
@@ -26,6 +26,8 @@ CASES = {
     "limited": limited_backlog,
     "promptness": promptness,
     "outbox": outbox,
+    "causes": stories.causes,
+    "search": stories.search,
     "connections": bystanders.connections,
     "console": bystanders.console,
     "absent": growth.million,

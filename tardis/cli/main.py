@@ -20,6 +20,8 @@ COMMANDS = {
     "unsubscribe": "unsubscribe",
     "status": "status",
     "tail": "tail",
+    "find": "find",
+    "story": "story.command",
     "trace": "trace",
     "pending": "backlog",
     "dead": "backlog",

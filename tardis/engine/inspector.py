@@ -17,6 +17,7 @@ from tardis.pointers import Pointer, in_slices
 from tardis.records import Json
 from tardis.store import lines
 from tardis.store.interface import Scan, Segment
+from tardis.store.lines import Needles
 from tardis_client.protocol import check_client_id
 
 Result = TypeVar("Result")
@@ -185,10 +186,10 @@ class Inspector:
         """The records at these pointers, without those that cannot be read."""
         return await self._parts.reader.records(pointers)
 
-    async def scan(self, start: int, end: int, needles: Sequence[bytes] = ()) -> Scan:
+    async def scan(self, start: int, end: int, needles: Needles = ()) -> Scan:
         """The next slice of the journal from `start`. With `needles`, only its lines that hold one of them."""
         return await self._parts.reader.scan(start, end, needles)
 
-    async def scan_back(self, end: int, needles: Sequence[bytes]) -> Scan:
+    async def scan_back(self, end: int, needles: Needles) -> Scan:
         """Like `scan`, for the slice before `end`."""
         return await self._parts.reader.scan_back(end, needles)

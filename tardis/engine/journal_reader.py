@@ -16,6 +16,7 @@ from tardis.records import Json, Range
 from tardis.store import lines
 from tardis.store.findings import NAMED, Finding, events_named, listed, ranges_of
 from tardis.store.interface import Repaired, Scan, Store
+from tardis.store.lines import Needles
 
 log = logging.getLogger("tardis.store")
 
@@ -143,11 +144,11 @@ class JournalReader:
         """Synced records as they are stored. Those that cannot be read are left out."""
         return await self._threads.reader(self._store.read, pointers) if pointers else {}
 
-    async def scan(self, start: int, end: int, needles: Sequence[bytes] = ()) -> Scan:
+    async def scan(self, start: int, end: int, needles: Needles = ()) -> Scan:
         """One slice of history. `end` must be synced."""
         return await self._noted(await self._threads.history(self._store.scan, start, end, needles))
 
-    async def scan_back(self, end: int, needles: Sequence[bytes]) -> Scan:
+    async def scan_back(self, end: int, needles: Needles) -> Scan:
         return await self._noted(await self._threads.history(self._store.scan_back, end, needles))
 
     def note_missing(self, ranges: Sequence[Range]) -> bool:

@@ -5,7 +5,8 @@ from functools import partial
 
 from tardis.core.clock import stamp
 from tardis.engine.inspector import Inspector
-from tardis.operations.search import needle, search_range
+from tardis.operations.needles import needle
+from tardis.operations.search import search_range
 from tardis.operations.selection import PAGE_TIME, Filter
 from tardis.records import Json
 from tardis.store import lines

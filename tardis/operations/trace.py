@@ -1,15 +1,18 @@
-"""What happened to one event, put together from the journal and from what the ledger holds now."""
+"""What happened to events, put together from the journal and from what the ledger holds now."""
 
+import asyncio
+import math
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tardis.core.queue.attempts import Attempts
 from tardis.core.queue.leases import Lease
 from tardis.engine.inspector import Inspector
-from tardis.operations.search import needle
+from tardis.operations.needles import about_seqs, needle
 from tardis.operations.selection import attempt, public, standing
+from tardis.operations.stops import stop_of
 from tardis.records import Json
 from tardis.store import lines
 
@@ -26,13 +29,14 @@ _ACTIONS = {
     "expired": "expired",
 }
 _NOBODY = "No client id subscribed to this type when it was published, and none has caught up on it since."
+_BROADCAST = " Nodes listen to this type as a broadcast, and the router keeps no record of who had one."
 _NOBODY_YET = "No client id is to get this event yet. Each that subscribes to its type when it comes due will."
 _CANCELLED = "It was cancelled before it came due."
 _REPLACED = "A later event took over its timer before it came due."
 
 
 @dataclass
-class _Story:
+class _Dealings:
     """One client id's dealings with the event, told by the records that mention it, in order."""
 
     state: str = "finished"  # unless a record says how, which history may no longer hold
@@ -94,25 +98,76 @@ def _now(inspector: Inspector, name: str, seq: int) -> _Now:
     return _Now(held, client.backlog.attempts_at(seq), client.backlog.leases.get(seq))
 
 
+class _History:
+    """What the journal says of one event: each client id's dealings with it, and the record that cancelled it."""
+
+    def __init__(self, event: Json) -> None:
+        self.dealings: defaultdict[str, _Dealings] = defaultdict(_Dealings)
+        self.cancel: Json | None = None
+        self._event = event
+
+    def read(self, record: Json) -> None:
+        dealings = self.dealings
+        match record:
+            case {"op": "event" | "copy"}:
+                dealings.update({name: dealings[name] for name in record["to"] if "due" not in record})
+                if "for" in record:  # This is how format 1 gave an event late.
+                    dealings[record["for"]].given(record["why"], record["time"])
+            case {"op": "catch_up"}:
+                dealings[record["client"]].given(record["why"], record["time"])
+            case {"op": "due", "to": names}:
+                for name in names:
+                    dealings[name].tell(record)
+            case {"op": "cancel"}:
+                self.cancel = record
+                for name in {*self._event["to"], *dealings}:
+                    if dealings[name].state == "finished":
+                        dealings[name].tell(record)
+            case {"client": name}:
+                dealings[name].tell(record)
+
+
 async def trace(inspector: Inspector, event_id: str, seq: int | None = None) -> Json | None:
     """The newest event with this id, or the one with this seq among them. None if it is not retained."""
-    await inspector.sync()
-    event = await _find(inspector, event_id, seq, inspector.synced)
-    if event is None:
-        return None
-    seq = event["seq"]
+    event = await find(inspector, event_id, await inspector.sync(), seq=seq)
+    return event and (await traces(inspector, [event]))[0]
+
+
+async def traces(inspector: Inspector, events: Sequence[Json]) -> list[Json]:
+    """What happened to each of these events, from one pass over the journal."""
     # The ledger and the journal are taken at one moment, or an ack during the reading would be in only one.
-    now = {name: _now(inspector, name, seq) for name in {*event["to"], *inspector.subscribers(event["type"])}}
-    is_delayed = seq in inspector.delayed()
-    end = await inspector.sync()
-    stories, cancel = await _follow(inspector, event, end)
-    names = sorted(stories.keys() | {name for name, each in now.items() if each.standing})
-    deliveries = [await _delivery(inspector, name, stories[name], now.get(name, _Now())) for name in names]
-    nobody = _CANCELLED if cancel else _NOBODY_YET if is_delayed else _NOBODY
+    nows = [
+        {name: _now(inspector, name, each["seq"]) for name in {*each["to"], *inspector.subscribers(each["type"])}}
+        for each in events
+    ]
+    delayed = {each["seq"] for each in events if each["seq"] in inspector.delayed()}
+    end, histories = await inspector.sync(), {each["seq"]: _History(each) for each in events}
+    async for seq, record in _records_about(inspector, histories.keys(), min(each["at"] for each in events), end):
+        histories[seq].read(record)
+    return [
+        await _shown(inspector, event, histories[event["seq"]], now, is_delayed=event["seq"] in delayed)
+        for event, now in zip(events, nows, strict=True)
+    ]
+
+
+async def _shown(
+    inspector: Inspector, event: Json, history: _History, now: dict[str, _Now], *, is_delayed: bool
+) -> Json:
+    await asyncio.sleep(0)
+    names, cancel = (
+        sorted(history.dealings.keys() | {name for name, each in now.items() if each.standing}),
+        history.cancel,
+    )
+    deliveries = [await _delivery(inspector, name, history.dealings[name], now.get(name, _Now())) for name in names]
+    for delivery in deliveries:
+        delivery["stop"] = await stop_of(inspector, delivery["client"], event, delivery)
+    is_heard = inspector.is_heard(event["type"])
+    nobody = _CANCELLED if cancel else (_NOBODY_YET if is_delayed else _NOBODY) + _BROADCAST * is_heard
     return {
         **public(event),
         "due": event.get("due"),
         "cancelled_at": cancel and cancel["time"],
+        "is_broadcast": is_heard,
         "deliveries": deliveries,
         "note": _REPLACED if cancel and "replaced" in cancel else None if deliveries else nobody,
         "history_from": inspector.horizon if _is_cut(inspector, event) else None,
@@ -124,8 +179,10 @@ def _is_cut(inspector: Inspector, first: Json) -> bool:
     return bool(inspector.horizon and first["published_at"] <= inspector.horizon)
 
 
-async def _find(inspector: Inspector, event_id: str, seq: int | None, end: int) -> Json | None:
-    """The event's oldest record.
+async def find(
+    inspector: Inspector, event_id: str, end: int, *, seq: int | None = None, before_seq: float = math.inf
+) -> Json | None:
+    """The oldest record, up to `end`, of the newest event with this id before `before_seq`, or of the one with `seq`.
 
     Reading backward stops at its first record, so a recent event is found at once however long history is.
     """
@@ -134,7 +191,11 @@ async def _find(inspector: Inspector, event_id: str, seq: int | None, end: int) 
         scan = await inspector.scan_back(end, [needle("id", event_id)])
         end = scan.next
         for _, line in reversed(scan.lines):
-            if not lines.is_event(line) or (record := lines.decode(line))["id"] != event_id:
+            if (
+                not lines.is_event(line)
+                or (record := lines.decode(line))["id"] != event_id
+                or record["seq"] >= before_seq
+            ):
                 continue
             # What was found so far may be late copies of an older event with the same id.
             if record["seq"] == seq if seq else oldest is None or record["seq"] >= oldest["seq"]:
@@ -144,61 +205,39 @@ async def _find(inspector: Inspector, event_id: str, seq: int | None, end: int) 
     return oldest
 
 
-async def _follow(inspector: Inspector, event: Json, end: int) -> tuple[dict[str, _Story], Json | None]:
-    """Each client id's story, from the event's record on, and the record that cancelled it."""
-    stories: defaultdict[str, _Story] = defaultdict(_Story)
-    cancel = None
-    async for record in _records_about(inspector, event["seq"], event["at"], end):
-        match record:
-            case {"op": "event" | "copy"}:
-                stories.update({name: stories[name] for name in record["to"] if "due" not in record})
-                if "for" in record:  # This is how format 1 gave an event late.
-                    stories[record["for"]].given(record["why"], record["time"])
-            case {"op": "catch_up"}:
-                stories[record["client"]].given(record["why"], record["time"])
-            case {"op": "due", "to": names}:
-                for name in names:
-                    stories[name].tell(record)
-            case {"op": "cancel"}:
-                cancel = record
-                for name in {*event["to"], *stories}:
-                    if stories[name].state == "finished":
-                        stories[name].tell(record)
-            case {"client": name}:
-                stories[name].tell(record)
-    return stories, cancel
-
-
-async def _records_about(inspector: Inspector, seq: int, position: int, end: int) -> AsyncIterator[Json]:
-    needles = [b"%d" % seq] if seq >= 10_000 else [form % seq for form in (b"[%d]", b"[%d,", b",%d,", b",%d]", b":%d,")]
-    own = needle("seq", seq)
+async def _records_about(
+    inspector: Inspector, seqs: Collection[int], position: int, end: int
+) -> AsyncIterator[tuple[int, Json]]:
+    """Each record that names one of the seqs, with that seq."""
+    needles, wanted = about_seqs(seqs), frozenset(seqs)
     while position < end:
         scan = await inspector.scan(position, end, needles)
         position = scan.next
         for _, line in scan.lines:
-            if own in line or not lines.is_event(line):
-                record = lines.decode(line)
-                if record.get("seq") == seq or seq in record.get("seqs", ()):
-                    yield record
+            record = lines.decode(line)
+            for seq in wanted.intersection([record.get("seq"), *record.get("seqs", ())]):
+                yield seq, record
 
 
-async def _delivery(inspector: Inspector, name: str, story: _Story, now: _Now) -> Json:
+async def _delivery(inspector: Inspector, name: str, dealings: _Dealings, now: _Now) -> Json:
     """The ledger fills in what dropped history no longer tells."""
-    unseen = [pointer for grant, pointer in now.attempts.notes if grant not in story.attempts]
+    unseen = [pointer for grant, pointer in now.attempts.notes if grant not in dealings.attempts]
     for record in (await inspector.records(unseen)).values():
-        story.tell(record)
+        dealings.tell(record)
     running = now.lease and now.lease.grant
-    attempts = [entry for grant, entry in story.attempts.items() if entry["outcome"] != "running" and grant != running]
-    omitted = max(story.omitted, now.attempts.made - len(attempts))
+    attempts = [
+        entry for grant, entry in dealings.attempts.items() if entry["outcome"] != "running" and grant != running
+    ]
+    omitted = max(dealings.omitted, now.attempts.made - len(attempts))
     if lease := now.lease:
-        number = now.attempts.made + 1 if now.standing else story.made + 1
+        number = now.attempts.made + 1 if now.standing else dealings.made + 1
         attempts.append(_running(number, lease.started, lease.node))
     return {
         "client": name,
-        **(now.standing or {"state": story.state}),
+        **(now.standing or {"state": dealings.state}),
         "attempts": sorted(attempts, key=lambda entry: entry["time"]),
         "attempts_omitted": omitted,
-        "actions": story.actions,
+        "actions": dealings.actions,
     }
 
 

@@ -13,6 +13,7 @@ from tardis.errors import Refusal
 from tardis.pointers import Pointer
 from tardis.records import Json, Range, Record
 from tardis.store.findings import Finding
+from tardis.store.lines import Needles
 
 
 @dataclass
@@ -187,10 +188,10 @@ class Store(Protocol):
     def read(self, pointers: Sequence[Pointer]) -> dict[Pointer, bytes]:
         """Fetch the lines at these pointers. Damaged and absent ones are left out."""
 
-    def scan(self, start: int, end: int, needles: Sequence[bytes] = ()) -> Scan:
+    def scan(self, start: int, end: int, needles: Needles = ()) -> Scan:
         """Read the next slice of records from `start`; with needles, only those that contain one."""
 
-    def scan_back(self, end: int, needles: Sequence[bytes]) -> Scan:
+    def scan_back(self, end: int, needles: Needles) -> Scan:
         """Read the slice that ends at `end`, oldest record first. Its `next` is where it begins."""
 
     def describe(self, stretch: Range) -> str:

@@ -2,7 +2,7 @@
 
 import struct
 from binascii import hexlify
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from io import BytesIO
 from itertools import repeat
@@ -12,6 +12,9 @@ from zlib import crc32
 import orjson
 
 from tardis.records import Record, StoredEvent
+
+Needles = Sequence[bytes] | Callable[[bytes], Iterable[int]]
+"""Which lines to look at: those that hold one of these texts, or an offset that this function finds in the data."""
 
 _CHECKED_FROM = len(b'{"crc":"00000000')
 _SEED = crc32(b'",')
@@ -83,12 +86,10 @@ def split(data: bytes, position: int = 0) -> Iterator[tuple[int, bytes]]:
 
 
 def sort_out(
-    data: bytes, position: int, needles: Sequence[bytes] = ()
+    data: bytes, position: int, needles: Needles = ()
 ) -> tuple[list[tuple[int, bytes]], list[tuple[int, int]]]:
     """Split data into its whole lines and its damaged stretches. With needles, look only at lines that hold one."""
-    found = (
-        sorted({hit for n in needles for hit in _containing(data, position, n)}) if needles else split(data, position)
-    )
+    found = _lines_at(data, position, needles) if needles else split(data, position)
     whole, damaged = [], []
     for start, line in found:
         if is_whole_at(line, start):
@@ -111,12 +112,21 @@ def _end_of_damage(line: bytes, position: int) -> int:
     return len(line)
 
 
-def _containing(data: bytes, position: int, needle: bytes) -> Iterator[tuple[int, bytes]]:
+def offsets_of(data: bytes, needles: Iterable[bytes]) -> Iterator[int]:
+    """For each needle, where it first stands in each line that holds it."""
+    for needle in needles:
+        end = 0
+        while (found := data.find(needle, end)) >= 0:
+            yield found
+            end = data.find(b"\n", found) + 1 or len(data)
+
+
+def _lines_at(data: bytes, position: int, needles: Needles) -> Iterator[tuple[int, bytes]]:
     end = 0
-    while (found := data.find(needle, end)) >= 0:
-        start = data.rfind(b"\n", 0, found) + 1
-        end = data.find(b"\n", found) + 1 or len(data)
-        yield position + start, data[start:end]
+    for offset in sorted(needles(data) if callable(needles) else offsets_of(data, needles)):
+        if offset >= end:
+            start, end = data.rfind(b"\n", 0, offset) + 1, data.find(b"\n", offset) + 1 or len(data)
+            yield position + start, data[start:end]
 
 
 def is_event(line: bytes) -> bool:

@@ -9,6 +9,7 @@ from tardis.pointers import Pointer, pointer_to, position_of, size_of
 from tardis.records import Range, Record
 from tardis.store import lines
 from tardis.store.interface import Scan, Segment
+from tardis.store.lines import Needles
 
 log = logging.getLogger("tardis.store")
 
@@ -61,7 +62,7 @@ class SegmentedJournal(ABC):
             first = last
         return found
 
-    def scan(self, start: int, end: int, needles: Sequence[bytes] = ()) -> Scan:
+    def scan(self, start: int, end: int, needles: Needles = ()) -> Scan:
         segment = self._segment_at(start)
         stop, size = min(end, segment.end if segment else start), SLICE
         data = self.bytes_at(start, min(stop, start + size))
@@ -74,7 +75,7 @@ class SegmentedJournal(ABC):
         data = data[: data.rfind(b"\n") + 1] or data
         return Scan(*lines.sort_out(data, start, needles), start + len(data))
 
-    def scan_back(self, end: int, needles: Sequence[bytes]) -> Scan:
+    def scan_back(self, end: int, needles: Needles) -> Scan:
         segment = self._segment_at(end - 1)
         if segment is None or segment.end < end:
             return Scan([], [], segment.end if segment else 0)
@@ -87,7 +88,7 @@ class SegmentedJournal(ABC):
                 return Scan(*lines.sort_out(data[skip:], start + skip, needles), start + skip)
             size *= 2
 
-    def walk(self, start: int, end: int, needles: Sequence[bytes] = ()) -> Iterator[Scan]:
+    def walk(self, start: int, end: int, needles: Needles = ()) -> Iterator[Scan]:
         """Scan from `start` to `end`, a slice at a time."""
         while start < end:
             scan = self.scan(start, end, needles)

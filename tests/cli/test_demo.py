@@ -39,7 +39,7 @@ def test_the_shop_trades_whatever_the_settings_and_leaves_nothing_behind(spawn, 
     wait_for(lambda: troubles() >= wanted and counts("reports")["pending"])
     wait_for(lambda: counts("mailer")["failed"] and counts("mailer")["delayed"])
     wait_for(lambda: counts("storefront")["published"] >= 2)
-    assert call("clients/warehouse")["blocked_keys"][0]["event"]["id"] == "order.placed:2"
+    assert call("clients/warehouse")["blocked_keys"][0]["event"]["id"] == "order.placed:4709"
     letter = call("clients/accounts/dead")["events"][0]
     assert letter["error"].startswith("Traceback") and letter["error"].endswith("KeyError: 'CHF'\n")
     call("clients/accounts/dead/resend", b"{}")

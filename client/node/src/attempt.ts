@@ -28,6 +28,7 @@ export class Attempt {
   #decide!: (outcome: Outcome) => void;
   readonly #ended = new Flag();
   #timer: NodeJS.Timeout | undefined;
+  #isBatch = false;
 
   constructor(events: Taken, log: Logger) {
     this.#events = events;
@@ -40,8 +41,14 @@ export class Attempt {
     return this.#ended.wait;
   }
 
+  /** The id that an event published from here has as its cause. A batch has none, nor a handler that has returned. */
+  get cause(): string | undefined {
+    return this.#isBatch || this.#ended.isSet ? undefined : this.#events[0].id;
+  }
+
   /** Calls the handlers in turn, under the shortest of their timeouts. */
   start(handlers: Registration[], defaultTimeout: number): void {
+    this.#isBatch = handlers.some(({ options }) => options.batch);
     const timeouts = handlers.flatMap(({ options }) => options.timeout ?? []);
     const timeout = timeouts.length ? Math.min(...timeouts) : defaultTimeout;
     this.#timer = after(timeout, () => {

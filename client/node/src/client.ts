@@ -2,6 +2,7 @@
 
 import { randomUUID } from "node:crypto";
 
+import { currentAttempt } from "./attempt.js";
 import { checkOptions, duration, matching, name, text } from "./checks.js";
 import { Connection } from "./connection.js";
 import { Consumer } from "./consumer.js";
@@ -56,7 +57,8 @@ export class Client {
   /** Publishes an event, and gives its receipt once it is on the router's disk. A payload that is no string is JSON. */
   async publish(type: string, payload: unknown, options?: api.PublishOptions): Promise<api.Receipt> {
     const [id, event, timeout] = asInvalidEvent(() => {
-      const { id = randomUUID(), timeout = TIMEOUT, ...fields } = checkOptions(options, PUBLISH);
+      const { id = randomUUID(), timeout = TIMEOUT, ...given } = checkOptions(options, PUBLISH);
+      const fields = { ...given, cause: given.cause ?? currentAttempt.getStore()?.cause };
       return [id, JSON.stringify({ type: name("type", type), payload: payloadText(payload), id, ...fields }), timeout];
     });
     if (!this.#takesPublishes) throw new ClientClosed("the client is closed", "closed", id);

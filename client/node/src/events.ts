@@ -7,6 +7,7 @@ export interface Leased extends Pick<TardisEvent, "type" | "payload" | "id" | "s
   lease: string;
   publisher: string;
   published_at: string;
+  cause?: string;
   group?: string;
   timer?: string;
   expires?: string;
@@ -25,9 +26,9 @@ export interface Pulled {
 
 /** Makes the event for a handler. */
 export function eventOf(leased: Leased): TardisEvent {
-  const { type, payload, id, seq, key, headers, attempt, publisher, group = null, timer = null } = leased;
+  const { type, payload, id, seq, key, headers, attempt, publisher, cause = null, group = null, timer = null } = leased;
   const [publishedAt, expires] = [new Date(leased.published_at), leased.expires ? new Date(leased.expires) : null];
-  const event = { type, payload, id, seq, key, headers, group, timer, expires, publisher, publishedAt, attempt };
+  const event = { type, payload, id, seq, key, headers, cause, group, timer, expires, publisher, publishedAt, attempt };
   // It is not enumerable, so that the event can be logged, cloned and published as plain data.
   return Object.defineProperty(event, "json", { value: (): unknown => JSON.parse(payload) }) as TardisEvent;
 }

@@ -58,6 +58,7 @@ export const PUBLISH = {
   timer: name,
   expires,
   group: name,
+  cause: name,
   ...CANCEL,
 };
 

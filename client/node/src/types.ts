@@ -50,6 +50,8 @@ export interface PublishOptions {
   expires?: Date | Duration | undefined;
   /** Whose event it is. Groups take turns. */
   group?: string | undefined;
+  /** The id of the event that this one answers. Inside a handler, it is that handler's by default. */
+  cause?: string | undefined;
   /** How long to wait for the receipt, resends included. The default is 15 s. */
   timeout?: Duration | undefined;
 }
@@ -102,6 +104,8 @@ export interface TardisEvent {
   readonly key: string | null;
   readonly headers: Readonly<Record<string, string>>;
   readonly group: string | null;
+  /** The id of the event in answer to which this one was published. */
+  readonly cause: string | null;
   readonly timer: string | null;
   readonly expires: Date | null;
   readonly publisher: string;

@@ -57,6 +57,7 @@ def _lines(event: dict[str, Any]) -> Iterator[Text]:
         ("router", event.get("router")),
         ("type", event["type"]),
         ("key", event["key"]),
+        ("cause", event.get("cause")),
         ("group", event.get("group")),
         ("timer", event.get("timer")),
         ("published", f"{moment(event['published_at'])} by {event['publisher']}"),
@@ -77,12 +78,25 @@ def _lines(event: dict[str, Any]) -> Iterator[Text]:
         yield from (Text(), cell(gone, "yellow"))
 
 
-def _delivery(delivery: dict[str, Any]) -> Iterator[Text]:
+def state_in_words(delivery: dict[str, Any]) -> Text:
     words, style = STATES[delivery["state"]]
     state = words.format_map(delivery | {"due": moment(delivery.get("due", ""))})
     if limit := delivery.get("limit"):
         state = f"waiting for {limit['option']}={limit['value']} of {limit['subscription'] or 'the whole client id'}"
-    yield Text.assemble(cell(delivery["client"], "bold"), ": ", cell(state, style))
+    return cell(state, style)
+
+
+def _delivery(delivery: dict[str, Any]) -> Iterator[Text]:
+    yield Text.assemble(cell(delivery["client"], "bold"), ": ", state_in_words(delivery))
+    if (stop := delivery["stop"]) and stop["reason"] in (
+        "no_node",
+        "no_handler",
+        "busy",
+        "blocked",
+        "paused",
+        "discarded",
+    ):
+        yield cell(f"  {stop['message']}", "yellow")
     for step in sorted([*delivery["actions"], *delivery["attempts"]], key=lambda step: step["time"]):
         if "action" in step:
             what = ACTIONS[step["action"]]

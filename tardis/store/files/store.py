@@ -21,6 +21,7 @@ from tardis.store.files.roster import RosterFile
 from tardis.store.findings import MADE_AGAIN, Finding
 from tardis.store.interface import Batch, CopyChanges, FreeSpace, Recovered, Repaired, Scan, Segment
 from tardis.store.layout import CHECKPOINT_FOLDER, FORMAT_FILE, ROSTER_FILE, Head, backup_pieces, file_name
+from tardis.store.lines import Needles
 
 log = logging.getLogger("tardis.store")
 
@@ -173,10 +174,10 @@ class FileStore:
             names.append(ROSTER_FILE)
         return [Finding(f"{name} is missing or damaged", MADE_AGAIN) for name in names], self.journal.truncated()
 
-    def scan(self, start: int, end: int, needles: Sequence[bytes] = ()) -> Scan:
+    def scan(self, start: int, end: int, needles: Needles = ()) -> Scan:
         return self.journal.scan(start, end, needles)
 
-    def scan_back(self, end: int, needles: Sequence[bytes]) -> Scan:
+    def scan_back(self, end: int, needles: Needles) -> Scan:
         return self.journal.scan_back(end, needles)
 
     def copied_seqs(self) -> Iterator[list[int]]:

@@ -12,6 +12,7 @@ from tardis.store.checkpoints import records_in
 from tardis.store.findings import MADE_AGAIN, Finding, only_copy
 from tardis.store.interface import Batch, FreeSpace, JournalLost, Recovered, Scan, Segment
 from tardis.store.layout import backup_pieces
+from tardis.store.lines import Needles
 from tardis.store.postgres import tables
 from tardis.store.postgres.checkpoints import CheckpointTables
 from tardis.store.postgres.epoch import Epoch
@@ -72,10 +73,10 @@ class PostgresStore:
     def read(self, pointers: Sequence[Pointer]) -> dict[Pointer, bytes]:
         return self._journal.read(pointers)
 
-    def scan(self, start: int, end: int, needles: Sequence[bytes] = ()) -> Scan:
+    def scan(self, start: int, end: int, needles: Needles = ()) -> Scan:
         return self._journal.scan(start, end, needles)
 
-    def scan_back(self, end: int, needles: Sequence[bytes]) -> Scan:
+    def scan_back(self, end: int, needles: Needles) -> Scan:
         return self._journal.scan_back(end, needles)
 
     def describe(self, stretch: Range) -> str:

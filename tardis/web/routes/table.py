@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from starlette.responses import Response
 
 from tardis.records import Action
-from tardis.web import models, queries
+from tardis.web import history_queries, models, queries
 from tardis.web.routes.events import EventRoutes
 from tardis.web.routes.files import FileRoutes
 from tardis.web.routes.history import HistoryRoutes
@@ -134,7 +134,7 @@ ENDPOINTS: dict[type[RouteGroup], list[Endpoint]] = {
             HistoryRoutes.search,
             "Find retained events, newest first",
             "Found",
-            queries.Paged,
+            history_queries.Search,
         ),
         Endpoint(
             "trace",
@@ -143,6 +143,17 @@ ENDPOINTS: dict[type[RouteGroup], list[Endpoint]] = {
             "What happened to an event",
             "TracedEvent",
             queries.Trace,
+        ),
+        Endpoint(
+            "story",
+            "GET /v1/stories/{id:path}",
+            HistoryRoutes.story,
+            "What led to an event, and what it led to",
+            "Story",
+            history_queries.WhichStory,
+        ),
+        Endpoint(
+            "causes", "GET /v1/status/causes", HistoryRoutes.causes, "Which types have lately led to which", "Links"
         ),
         Endpoint("traffic", "GET /v1/status/traffic", HistoryRoutes.traffic, "Counts by client id and type", "Traffic"),
     ],

@@ -73,7 +73,8 @@ def _welcome(url: str, folder: str) -> str:
         "Open the page, or try in another terminal:",
         f"  tardis status{option}",
         f"  tardis tail{option} 'invoice.*'",
-        f"  tardis trace{option} order.placed:2",
+        f"  tardis find{option} 4711",
+        f"  tardis story{option} order.placed:4711",
         f"  tardis dead list{option} --id accounts",
         f"  tardis dead resend{option} --id accounts",
     ]

@@ -13,7 +13,7 @@ GOODS = {"teapot": 24, "umbrella": 18, "scarf": 32, "notebook": 6}
 ABOUT = {
     "shop": "publishes orders, keyed by customer; nobody takes its cart.abandoned",
     "billing": "shares the orders among three nodes, and publishes invoice.paid",
-    "mailer": "keeps to a rate, so invoices pass the newsletters, of which some expire; reminders are timers",
+    "mailer": "keeps to a rate, so invoices pass the newsletters; order 4711 never gets its e-mail",
     "webhooks": "calls partners, each a group, so the slow one holds up no other",
     "analytics": "stores the orders in batches",
     "marketing": "has two schedules, of which one sends the newsletters",
@@ -23,6 +23,9 @@ ABOUT = {
     "reports": "runs only every ten minutes, so a backlog waits for it",
 }
 
+FIRST_ORDER = 4708
+MISTYPED_EVERY = 500
+"""The fourth order, 4711, never gets its e-mail."""
 FOREIGN_EVERY = 200
 UNSHELVED_EVERY = 800
 UNLUCKY = "customer-13"
@@ -63,20 +66,25 @@ async def _take_order(shop: Client, number: int) -> None:
     item, price = random.choice(list(GOODS.items()))
     customer = UNLUCKY if number % UNSHELVED_EVERY in (2, 3, 30, 90) else f"customer-{random.randint(14, 50)}"
     order = {
-        "order": number,
+        "order": FIRST_ORDER + number - 1,
         "customer": customer,
+        "email": f"{customer}{'.' if number % MISTYPED_EVERY == 4 else '@'}example.com",
         "item": "sundial" if number % UNSHELVED_EVERY == 2 else item,
         "price": price,
         "currency": "CHF" if number % FOREIGN_EVERY == 1 else "EUR",
     }
-    await shop.publish("order.placed", order, id=f"order.placed:{number}", key=customer)
-    await shop.publish("webhook.wanted", {"order": number}, group=random.choice(list(PARTNERS)), expires="1m")
+    about = {"order": order["order"], "email": order["email"]}
+    placed = await shop.publish("order.placed", order, id=f"order.placed:{order['order']}", key=customer)
+    partner = random.choice(list(PARTNERS))
+    await shop.publish("webhook.wanted", {"order": order["order"]}, group=partner, expires="1m", cause=placed.id)
     if number % 3 == 1:  # The customer's next cart moves the reminder, and an order ends it.
-        await shop.publish("reminder.due", {"order": number}, key=customer, timer="reminder", delay=REMIND_AFTER)
+        await shop.publish(
+            "reminder.due", {"email": f"{customer}@example.com"}, key=customer, timer="reminder", delay=REMIND_AFTER
+        )
     else:
         await shop.cancel("reminder", key=customer)
     if number % 10 == 1:
-        await shop.publish("review.requested", {"order": number}, id=f"review.requested:{number}", delay=REVIEW_AFTER)
+        await shop.publish("review.requested", about, delay=REVIEW_AFTER, cause=placed.id)
     if number % 15 == 4:
         await shop.publish("cart.abandoned", {"customer": customer, "item": item})
     if number % 20 == 5:
@@ -90,7 +98,7 @@ def _billing(url: str) -> Client:
     async def charge(event: Event) -> None:
         order = event.json()
         await asyncio.sleep(random.uniform(0.2, 0.8))
-        invoice = {"order": order["order"], "amount": order["price"], "currency": order["currency"]}
+        invoice = {name: order[name] for name in ("order", "email", "currency")} | {"amount": order["price"]}
         await billing.publish("invoice.paid", invoice, id=f"invoice.paid:{order['order']}", key=event.key)
 
     return billing
@@ -103,10 +111,12 @@ def _mailer(url: str) -> Client:
     async def send_newsletter(event: Event) -> None:
         await asyncio.sleep(random.uniform(0.05, 0.2))
 
-    @mailer.on("invoice.*", "review.requested", "reminder.due", priority=10)
+    @mailer.on("invoice.*", "review.requested", "reminder.due", priority=10, max_attempts=3)
     async def send_mail(event: Event) -> None:
         await asyncio.sleep(random.uniform(0.05, 0.2))
-        if event.attempt == 1 and event.json()["order"] % 5 == 4:
+        if "@" not in (address := event.json()["email"]):
+            raise ValueError(f"{address!r} is not an e-mail address")
+        if event.attempt == 1 and event.seq % 5 == 4:
             raise Retry("the mail server is busy", after=2)
 
     return mailer
@@ -121,6 +131,7 @@ def _warehouse(url: str) -> Client:
         await asyncio.sleep(random.uniform(0.05, 0.3))
         if item not in SHELVES and event.attempt <= PICKING_ATTEMPTS:
             raise LookupError(f"no shelf holds a {item}")
+        event.emit("parcel.shipped", {"order": event.json()["order"]})
 
     return warehouse
 
@@ -145,7 +156,7 @@ def _storefront(url: str) -> Client:
     async def refresh(event: Event) -> None:
         change = event.json()
         prices[change["item"]] = change["price"]
-        await storefront.publish("page.refreshed", {"item": change["item"], "because": event.id})
+        await storefront.publish("page.refreshed", {"item": change["item"]})
 
     return storefront
 
@@ -191,7 +202,7 @@ async def _report_now_and_then(url: str) -> None:
 
     for stay in itertools.chain([0], itertools.repeat(5)):  # The first run only subscribes.
         reports = Client("reports", url=url)
-        reports.on("invoice.paid", "page.refreshed")(count)
+        reports.on("invoice.paid", "parcel.shipped", "page.refreshed")(count)
         async with reports:
             await reports.ready()
             await asyncio.sleep(stay)

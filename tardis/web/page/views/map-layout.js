@@ -1,6 +1,7 @@
 // Which part of the traffic the map shows, and in what order.
 
 export const SHOWN = 14;
+export const MOST = 200;
 
 function totals(flows, side) {
   const sums = new Map();
@@ -8,7 +9,7 @@ function totals(flows, side) {
   return sums;
 }
 
-const busiest = (sums) => [...sums].sort((a, b) => b[1] - a[1]).slice(0, SHOWN).map(([name]) => name).sort();
+const busiest = (sums, most) => [...sums].sort((a, b) => b[1] - a[1]).slice(0, most).map(([name]) => name).sort();
 
 /** The flows that pass through the chosen client id or type, or through any whose name holds `q`. */
 function narrow({ published, received }, { q = "", client, type }) {
@@ -24,22 +25,23 @@ function narrow({ published, received }, { q = "", client, type }) {
 }
 
 /** Client ids sit near the middle of their types, so that few lines cross. Counts play no part, so nothing jumps about. */
-function side(flows, types) {
+function side(flows, types, most) {
   const onMap = flows.filter(({ type }) => types.includes(type));
-  const sums = totals(onMap, "client");
-  const names = busiest(sums);
+  const sums = totals(flows, "client");
+  const names = busiest(sums, most);
   const lines = onMap.filter(({ client }) => names.includes(client));
   const middle = (name) => {
     const places = lines.filter(({ client }) => client === name).map(({ type }) => types.indexOf(type));
-    return places.reduce((sum, place) => sum + place) / places.length;
+    return places.length ? places.reduce((sum, place) => sum + place) / places.length : types.length;
   };
-  return { names: names.sort((a, b) => middle(a) - middle(b)), sums, lines, of: totals(flows, "client").size };
+  return { names: names.sort((a, b) => middle(a) - middle(b)), sums, lines, of: sums.size };
 }
 
 export function layOut(traffic, query) {
   const [published, received] = narrow(traffic, query);
   const taken = totals(received, "type");
   const sums = new Map([...taken, ...totals(published, "type")]);
-  const names = busiest(sums);
-  return { publishers: side(published, names), types: { names, sums, taken, of: sums.size }, subscribers: side(received, names) };
+  const most = query.all ? MOST : SHOWN;
+  const names = busiest(sums, most);
+  return { publishers: side(published, names, most), types: { names, sums, of: sums.size }, subscribers: side(received, names, most) };
 }

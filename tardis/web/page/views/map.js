@@ -6,12 +6,13 @@ import { quickFilter } from "../forms.js";
 import { redraw } from "../frames.js";
 import { buttons, card, empty, heading, loaded, name } from "../parts.js";
 import { keep, load } from "../resources.js";
-import { clientLink, link, route } from "../routes.js";
+import { clientLink, link, linkHere, route } from "../routes.js";
+import { causes } from "./causes.js";
 import { layOut } from "./map-layout.js";
 
 export function map(status) {
   const traffic = load("v1/status/traffic", {}, { every: () => 2000 });
-  const { q, client, type } = route().query;
+  const { q, client, type, all } = route().query;
   const chosen = client || type;
   const ways = chosen && [
     h("a.button.small", { href: client ? clientLink(client) : link(["events"], { type }) }, client ? "Open client id" : "See its events"),
@@ -24,12 +25,13 @@ export function map(status) {
       { aside: buttons(ways, quickFilter("Filter by id or type")) },
       loaded(traffic, (data) => {
         // Laying out reads every flow, so it is done once for each answer and not for each drawing.
-        const state = keep(`map ${JSON.stringify([q, client, type])}`, {});
-        if (state.data !== data) Object.assign(state, { data, earlier: state.layout, layout: layOut(data, { q, client, type }) });
-        if (state.layout.types.of) return diagram(state, status, { client, type });
+        const state = keep(`map ${JSON.stringify([q, client, type, all])}`, {});
+        if (state.data !== data) Object.assign(state, { data, earlier: state.layout, layout: layOut(data, { q, client, type, all }) });
+        if (state.layout.types.of) return diagram(state, status, { client, type, all });
         return q || chosen ? empty("No traffic matches") : empty("No traffic yet", "The map draws itself once events are published.");
       }),
     ),
+    causes({ q, client, type }),
   ];
 }
 
@@ -46,7 +48,7 @@ function diagram(state, status, chosen) {
       const at = { [kind]: text, column: part };
       const pointing = { onpointerenter: point(at), onfocus: point(at), onpointerleave: point(null), onblur: point(null) };
       const props = { href: link(["map"], { [kind]: text }), title: text, class: kind, "aria-current": chosen[kind] === text && "true", ...pointing };
-      return h("li", { key: text }, h("a.box", props, h("span.clip", text), h("small", note && h("span.toned.warn", note, " · "), short(state.layout[part].sums.get(text)))));
+      return h("li", { key: text }, h("a.box", props, h("span.name", text), h("small", note && h("span", { class: note !== "broadcast" && "toned warn" }, note, " · "), short(state.layout[part].sums.get(text)))));
     };
     return h("ul", { class: part, "aria-label": part }, state.layout[part].names.map(box));
   };
@@ -59,11 +61,16 @@ function diagram(state, status, chosen) {
       label("Subscribers", subscribers),
       column("publishers", "client"),
       lines(state, "publishers"),
-      column("types", "type", (type) => !types.taken.has(type) && "not taken"),
+      column("types", "type", (type) => (state.data.broadcast.includes(type) ? "broadcast" : state.data.untaken.includes(type) && "not taken")),
       lines(state, "subscribers"),
       column("subscribers", "client", (id) => troubled.has(id) && "failing"),
     ),
-    h("footer.pager", "A thicker line has carried more events. A blue one is carrying some now."),
+    h(
+      "footer.pager",
+      "A thicker line has carried more events. A blue one is carrying some now.",
+      (chosen.all || [publishers, types, subscribers].some(({ names, of }) => of > names.length)) &&
+        h("a.button.small", { href: linkHere({ all: chosen.all ? null : true }) }, chosen.all ? "Draw the busiest" : "Draw more"),
+    ),
   ];
 }
 
@@ -72,7 +79,7 @@ function lines({ layout, earlier, pointed }, part) {
   const { names, lines } = layout[part];
   const keyOf = ({ client, type }) => `${client}/${type}`;
   const before = new Map(earlier?.[part].lines.map((flow) => [keyOf(flow), flow.count]));
-  const most = Math.max(...[...layout.publishers.lines, ...layout.subscribers.lines].map((flow) => flow.count));
+  const most = [...layout.publishers.lines, ...layout.subscribers.lines].reduce((most, flow) => Math.max(most, flow.count), 1);
   const level = (list, item) => ((list.indexOf(item) + 0.5) / list.length) * 100;
   const itsTypes = pointed?.client && layout[pointed.column].lines.filter(({ client }) => client === pointed.client).map(({ type }) => type);
   const isLit = (flow) => (pointed.column === part ? flow.client === pointed.client : (itsTypes || [pointed.type]).includes(flow.type));

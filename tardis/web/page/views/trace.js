@@ -8,6 +8,7 @@ import { buttons, card, copyButton, empty, few, heading, loaded, moment, name, n
 import { keep, load } from "../resources.js";
 import { clientLink, link, linkHere, route } from "../routes.js";
 import { keyCell, stateBadge, STATES, waitingFor } from "./event-parts.js";
+import { mending, stopWords, story } from "./story.js";
 
 /** A longer payload is fetched on request: an unfinished event's trace is read again every second. */
 const PREVIEW = 20_000;
@@ -42,13 +43,14 @@ const ACTIONS = {
 
 const isDelayed = ({ due, cancelled_at }, at = now()) => Boolean(due) && !cancelled_at && Date.parse(due) > at;
 
-export function trace(id) {
+export function trace(id, status) {
   const { seq, payload } = route().query;
   const exact = payload === "exact";
   const every = (event) => (event.deliveries.every(({ state }) => FINISHED.includes(state)) && !isDelayed(event, now() - PAST_DUE) ? 10_000 : 1000);
   const found = load(`v1/events/${encodeURIComponent(id)}`, { seq, preview: exact ? null : PREVIEW }, { every });
   return [
-    heading(name(found.data?.type ?? id), { above: [h("a", { href: link(["events"]) }, "Events"), " / Trace"], below: found.data && name(id) }),
+    heading(name(found.data?.type ?? id), { above: [h("a", { href: link(["events"]) }, "Events"), " / Event"], below: found.data && name(id) }),
+    found.data && story(id, seq, status?.shards > 1),
     loaded(found, (event) =>
       h(
         "div.trace",
@@ -68,7 +70,7 @@ function delay(event) {
   return isDelayed(event) && notice("info", ["Delayed until ", moment(event.due), `, ${dueIn(event.due)}.`], cancelButton(event));
 }
 
-const untaken = (event) => card(null, {}, empty(isDelayed(event) ? "Waiting for a subscriber" : "Nobody took this event", event.note));
+const untaken = (event) => card(null, {}, empty(isDelayed(event) ? "Waiting for a subscriber" : event.is_broadcast ? "Only a broadcast" : "No client id has this event", event.note));
 
 function facts(event) {
   const list = (rows) => h("dl", rows.filter(Boolean).map(([label, value]) => h("div", h("dt", label), h("dd", value))));
@@ -76,6 +78,7 @@ function facts(event) {
   const rows = [
     ["Publisher", h("a.name", { href: clientLink(event.publisher) }, event.publisher)],
     ["Published", moment(event.published_at)],
+    event.cause && ["Cause", h("a.name", { href: link(["events", event.cause]) }, event.cause)],
     event.due && ["Due", moment(event.due)],
     event.expires && ["Expires", moment(event.expires)],
     ["Key", keyCell(event)],
@@ -109,15 +112,16 @@ function timeline(event, delivery) {
   first.open ??= attempts.findLast(({ error }) => error)?.time;
   const entries = [...actions, ...attempts].sort((a, b) => (a.time > b.time) - (a.time < b.time));
   const isOpen = !FINISHED.includes(state);
-  const standing = isOpen && state !== "in_flight" && [STATES[state][1], h("span.soft", " ", state === "dead" ? "until someone resends or discards it" : waitingFor(client, delivery))];
+  const standing = isOpen && state !== "in_flight" && [STATES[state][1], delivery.due && h("span.soft", " ", waitingFor(client, delivery))];
+  const why = delivery.stop && h("div.why", h("p.soft", stopWords(delivery.stop)), !["dead", "backing_off"].includes(state) && mending(event, delivery));
   return card(
     [h("a.name", { href: clientLink(client) }, client), " ", stateBadge(state)],
-    { key: client, kind: "delivery", aside: isOpen && buttons(eventButtons(client, { seq: event.seq, state })) },
+    { key: client, kind: "delivery", aside: isOpen && buttons(eventButtons(client, { seq: event.seq, id: event.id, type: event.type, state })) },
     h(
       "ol.timeline",
       step("published", ["quiet", "send"], ["Published", h("span.soft", " by ", name(event.publisher))], event.published_at),
-      entries.map((entry) => (entry.action ? step(entry.action + entry.time, ACTIONS[entry.action], ACTIONS[entry.action][2], entry.time) : attempt(entry, first.open))),
-      standing && step("standing", [STATES[state][0], state === "dead" ? "warning" : "clock"], standing),
+      entries.map((entry) => (entry.action ? step(entry.action + entry.time, ACTIONS[entry.action], ACTIONS[entry.action][2], entry.time, entry.action === state && entry === entries.at(-1) && why) : attempt(entry, first.open))),
+      standing && step("standing", [STATES[state][0], state === "dead" ? "warning" : "clock"], standing, null, why),
     ),
     omitted > 0 && h("footer.pager", `${some(omitted, "attempt")} between the first and the last few ${omitted === 1 ? "is" : "are"} left out.`),
   );

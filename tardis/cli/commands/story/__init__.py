@@ -1,0 +1,1 @@
+"""`tardis story`."""

@@ -1,0 +1,88 @@
+"""A story as a tree of lines."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from rich.text import Text
+
+from tardis.cli.commands.story.fetch import Event
+from tardis.cli.output.tables import cell, moment
+from tardis.cli.output.text import some
+from tardis.cli.shared.trace import state_in_words
+
+DEEPEST = 12
+"""A longer chain of events is indented no further."""
+_REMEDIES = {
+    "dead": "tardis dead resend --id {client} --event {event}",
+    "failing": "tardis pending retry --id {client} --event {event}",
+    "paused": "tardis resume --id {client} {pattern}",
+    "blocked": "tardis story {first}",
+}
+
+
+def lines_of(events: Sequence[Event], asked: str) -> Iterator[Text]:
+    """Each event with what each client id has made of it, and below that, the events that it caused."""
+    effects, newest = defaultdict[int | None, list[int]](list), dict[str, int]()
+    last = {event["id"]: index for index, event in enumerate(events)}
+    for index, event in enumerate(events):
+        # By another router's clock, a cause can seem to be the later of the two.
+        cause = newest.get(event["cause"], last.get(event["cause"]) if event["cause_seq"] is None else None)
+        effects[None if cause == index else cause].append(index)
+        newest[event["id"]] = index
+    began, waiting = events[0]["published_at"], [(index, 0) for index in reversed(effects[None])]
+    while waiting:
+        index, depth = waiting.pop()
+        event, indent = events[index], "   " * min(depth, DEEPEST)
+        if not depth and event["cause"]:
+            yield cell(f"(in answer to {event['cause']}, which is not in this story)", "dim")
+        when = f"+{_between(began, event['published_at'])}" if depth else moment(event["published_at"])
+        name = cell(event["type"], "bold reverse" if event["id"] == asked else "bold")
+        about = f"  {event['id']}, by {event['publisher']}, {when}{f' at {at}' if (at := event.get('router')) else ''}"
+        yield Text.assemble(indent.removesuffix("   ") + "\u2514\u2500 " * bool(depth), name, cell(about, "dim"))
+        yield from (Text.assemble(f"{indent}   ", line) for line in _outcomes(event))
+        waiting += [(each, depth + 1) for each in reversed(effects[index])]
+
+
+def _outcomes(event: Event) -> Iterator[Text]:
+    for delivery in event["deliveries"]:
+        times = f"  {_times(event, delivery)}".rstrip()
+        yield Text.assemble(cell(f"{delivery['client']}: "), state_in_words(delivery), cell(times, "dim"))
+        stop, failure = delivery["stop"], delivery["last_failure"]
+        if failure and delivery["state"] != "acked":
+            yield cell(f"  | {failure['error_summary']}", "red")
+        if stop and stop["reason"] not in ("delayed", "limit", "failing", "cancelled"):  # Their states say as much.
+            yield cell(f"  {stop['message']}", "yellow")
+        if stop and (remedy := _REMEDIES.get(stop["reason"])) and (stop["reason"] != "blocked" or "first" in stop):
+            names = {
+                "client": delivery["client"],
+                "pattern": stop.get("pattern", ""),
+                "first": stop.get("first", {}).get("id", ""),
+            }
+            command = remedy.format(
+                event=shlex.quote(event["id"]), **{name: shlex.quote(each) for name, each in names.items()}
+            )
+            yield cell(f"  $ {command}{f' --url {shlex.quote(at)}' if (at := event.get('router')) else ''}", "dim")
+    if event["note"]:
+        yield cell(event["note"], "yellow")
+    if event["left_out"]:
+        yield cell(f"It also led to {some(event['left_out'], 'event')} not shown.", "dim")
+
+
+def _times(event: Event, delivery: Event) -> str:
+    if not (started := delivery["started"]):
+        return ""
+    parts = [f"waited {_between(event['due'] or event['published_at'], started)}"]
+    parts += (
+        [f"took {_between(started, delivery['ended'])}"] if delivery["state"] == "acked" and delivery["ended"] else []
+    )
+    return ", ".join(parts + ([some(delivery["attempts"], "attempt")] if delivery["attempts"] > 1 else []))
+
+
+def _between(first: str, second: str) -> str:
+    seconds = max(0, (datetime.fromisoformat(second) - datetime.fromisoformat(first)).total_seconds())
+    for size, unit in ((86400, "d"), (3600, "h"), (60, "min"), (1, "s")):
+        if seconds >= size:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{seconds * 1000:.0f} ms"

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def router(shared_router):
+    return shared_router
