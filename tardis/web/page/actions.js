@@ -146,4 +146,3 @@ export function remove(id, delayed) {
   };
   ask("Remove this client id?", { text: COUNTING, run: countFirst });
 }
-export const resumeButton = (id, pattern) => button("Resume", () => resume(id, pattern), "small");
