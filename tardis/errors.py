@@ -13,6 +13,7 @@ STATUS = {
     "id_conflict": 409,
     "stale_resend": 409,
     "stale_lease": 409,
+    "stale_plan": 409,
     "still_declared": 409,
     "not_paused": 409,
     "would_strand": 409,

@@ -301,6 +301,8 @@ class Replay(ForClient):
     types: list[str]
     since: str
     until: str
+    only: NotRequired[dict[str, str]]
+    """The events that were counted and confirmed, as a `SeqSet`. No others are given."""
 
 
 class Stalled(TypedDict, total=False):

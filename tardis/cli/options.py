@@ -47,6 +47,7 @@ class PastTime(click.ParamType[str]):
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Only say how many events it would affect.")
+ask_option = click.option("--ask", is_flag=True, help="Say what it would do, ask, and then do just that.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 url_option = click.option(
     "--url", metavar="URL", help=f"The router, or several with spaces between.  [default: TARDIS_URL, or {DEFAULT_URL}]"

@@ -5,8 +5,9 @@ from collections.abc import Collection, Sequence
 from tardis.core.client import ClientId
 from tardis.core.clock import ClockReading, stamp
 from tardis.core.ledger import Ledger
+from tardis.core.seq_set import SeqSet
 from tardis.errors import Refusal
-from tardis.records import Action
+from tardis.records import Action, Replay
 from tardis_client.protocol import MAX_BATCH, matches
 
 MAX_PAUSED = 256
@@ -27,19 +28,37 @@ def pause(ledger: Ledger, client: ClientId, patterns: Collection[str], now: Cloc
     ledger.record({"op": "pause", "client": client.name, "types": sorted(paused)}, now)
 
 
-def resume(ledger: Ledger, client: ClientId, patterns: Collection[str], now: ClockReading) -> None:
-    """Ends each pause that the patterns cover. Part of a wider pause cannot be resumed."""
-    left = sorted(p for p in client.paused if not any(matches(pattern, p) for pattern in patterns))
+def pauses_ended_by(client: ClientId, patterns: Collection[str], *, exact: bool) -> list[str]:
+    """The pauses that the patterns cover, or if `exact`, that they are. Part of a wider pause cannot be resumed."""
+    ending = {p for p in client.paused if (p in patterns if exact else any(matches(each, p) for each in patterns))}
     for pattern in patterns:
-        if wider := [p for p in left if matches(p, pattern)]:
+        if wider := [p for p in sorted(client.paused - ending) if matches(p, pattern)]:
             raise Refusal("not_paused", f"{pattern!r} is paused as part of {wider[0]!r}; resume that")
-    ledger.record({"op": "pause", "client": client.name, "types": left}, now)
+    return sorted(ending)
 
 
-def replay(ledger: Ledger, client: ClientId, types: Sequence[str], since: str, until: str, now: ClockReading) -> None:
+def resume(
+    ledger: Ledger, client: ClientId, patterns: Collection[str], now: ClockReading, *, exact: bool = False
+) -> None:
+    left = client.paused.difference(pauses_ended_by(client, patterns, exact=exact))
+    ledger.record({"op": "pause", "client": client.name, "types": sorted(left)}, now)
+
+
+def replay(
+    ledger: Ledger,
+    client: ClientId,
+    types: Sequence[str],
+    since: str,
+    until: str,
+    now: ClockReading,
+    only: SeqSet | None = None,
+) -> None:
     if len(client.catch_ups) >= MAX_REPLAYS:
         raise Refusal("limit_reached", f"{client.name!r} has {MAX_REPLAYS} replays waiting, which is the limit")
-    ledger.record({"op": "replay", "client": client.name, "types": list(types), "since": since, "until": until}, now)
+    record: Replay = {"op": "replay", "client": client.name, "types": list(types), "since": since, "until": until}
+    if only is not None:
+        record["only"] = only.as_record()
+    ledger.record(record, now)
 
 
 def remove(ledger: Ledger, client: ClientId, now: ClockReading) -> None:

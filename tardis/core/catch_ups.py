@@ -42,7 +42,8 @@ def owed(client: ClientId, running: CatchUp, events: Sequence[PastEvent], now: C
     ]
     time = stamp(now.wall)
     unexpired = [each for each in covered if not each.options or each.options.get("expires", NO_END) > time]
-    return Owed(unexpired, len(covered) - len(unexpired))
+    given = unexpired if running.only is None else [each for each in unexpired if each.seq in running.only]
+    return Owed(given, len(covered) - len(unexpired))
 
 
 def advance(ledger: Ledger, client: ClientId, owed: Owed, cursor: int, now: ClockReading) -> None:

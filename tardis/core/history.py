@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 from tardis import records
 from tardis.core.events import Reference
 from tardis.core.queue.matcher import Matcher
+from tardis.core.seq_set import SeqSet
 from tardis.records import Json
 
 NO_END = "9999"
@@ -87,6 +88,8 @@ class CatchUp:
     stalled: bool = False
     """It cannot go on until the disk has room, or can be read."""
     expired: int = 0
+    only: SeqSet | None = None
+    """The events to which a confirmed replay is held."""
 
     def advance(self, cursor: int, added: int, expired: int, *, stalled: bool = False) -> None:
         """Note how far it has read, and how many events in all it has given, and passed over as expired."""
@@ -100,8 +103,11 @@ class CatchUp:
         return [span for span in read if span.patterns and span.end]
 
     def as_record(self) -> Json:
-        return vars(self) | {"spans": [span.as_record() for span in self.spans]}
+        record: Json = vars(self) | {"spans": [span.as_record() for span in self.spans]}
+        del record["only"]
+        return record if self.only is None else record | {"only": self.only.as_record()}
 
     @classmethod
     def from_record(cls, record: Json) -> Self:
-        return replace(cls(**record), spans=[Span(**span) for span in record["spans"]])
+        only = SeqSet.from_record(record["only"]) if "only" in record else None
+        return replace(cls(**record), spans=[Span(**span) for span in record["spans"]], only=only)

@@ -18,6 +18,7 @@ from tardis.core.history import CatchUp, Format1Delays, Span
 from tardis.core.options import Options
 from tardis.core.queue.leases import Lease
 from tardis.core.routes import Routes
+from tardis.core.seq_set import SeqSet
 from tardis.core.state.answers import Answers
 from tardis.core.state.states import States
 from tardis.errors import Refusal
@@ -349,7 +350,8 @@ class Ledger:
     def _begin_replay(self, record: records.Replay, position: int) -> None:
         client, since, until = self.client(record["client"]), record["since"], record["until"]
         span = Span(list(client.subscriptions), since, self.last_seq, position, until, record["types"])
-        self.add_catch_up(client, CatchUp([span], position, replay=True))
+        only = SeqSet.from_record(record["only"]) if "only" in record else None
+        self.add_catch_up(client, CatchUp([span], position, replay=True, only=only))
 
     def _catch_up(self, record: records.CatchUpStep) -> None:
         client = self._changing(record)

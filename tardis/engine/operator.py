@@ -1,6 +1,7 @@
 """What an operator can change in a router. Each change is recorded at once, and awaited until it is stored."""
 
 import asyncio
+import sys
 from collections.abc import AsyncIterator, Awaitable, Collection, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TypeVar
@@ -9,11 +10,13 @@ from tardis.core import actions, delays, subscriptions
 from tardis.core.actions import act_on
 from tardis.core.client import ClientId
 from tardis.core.history import CatchUp, Span
+from tardis.core.seq_set import SeqSet
 from tardis.core.submission import Permit
 from tardis.engine.catch_up import CatchUps
 from tardis.engine.inspector import Inspector
 from tardis.engine.journal_writer import Until
 from tardis.errors import Refusal
+from tardis.pointers import position_of
 from tardis.records import Action, Tick
 
 Result = TypeVar("Result")
@@ -30,6 +33,10 @@ class Replay:
         self._running = running
         self._first = first
         self._dry_run = dry_run
+        self.counted = SeqSet()
+        """The events that a dry run has found."""
+        self.oldest_position = sys.maxsize
+        """Where in the journal the oldest of them is."""
 
     @property
     def count(self) -> int:
@@ -51,6 +58,8 @@ class Replay:
         if self._dry_run:
             read = await self._catch_ups.next_slice(self._running)
             owed = self._catch_ups.owed(self._client, self._running, read)
+            self.counted.update(event.seq for event in owed.events)
+            self.oldest_position = min([self.oldest_position, *(position_of(event.pointer) for event in owed.events)])
             self._running.advance(read.end, self.count + len(owed.events), self.expired + owed.expired)
         else:
             await asyncio.sleep(REPLAY_POLL)
@@ -73,14 +82,14 @@ class Operator(Inspector):
         actions.pause(self._parts.ledger, client, patterns, self.now())
         return self._stored(sorted(client.paused))
 
-    def resume(self, client: ClientId, patterns: Collection[str]) -> Awaitable[list[str]]:
-        """End the pauses that the patterns cover. Gives all that is still paused."""
+    def resume(self, client: ClientId, patterns: Collection[str], *, exact: bool) -> Awaitable[list[str]]:
+        """End the pauses that the patterns cover, or if `exact`, that they are. Gives all that is still paused."""
         self.require_present(client)
-        actions.resume(self._parts.ledger, client, patterns, self.now())
+        actions.resume(self._parts.ledger, client, patterns, self.now(), exact=exact)
         return self._stored(sorted(client.paused))
 
     async def replay(
-        self, client: ClientId, patterns: Sequence[str], since: str, until: str, *, dry_run: bool
+        self, client: ClientId, patterns: Sequence[str], since: str, until: str, *, dry_run: bool, only: SeqSet | None
     ) -> Replay:
         """Begin to give the id again the retained events that it subscribes to."""
         ledger, catch_ups = self._parts.ledger, self._parts.catch_ups
@@ -90,7 +99,7 @@ class Operator(Inspector):
         running = CatchUp([span], span.end, replay=True)
         first = catch_ups.cursor(running)
         if not dry_run:
-            actions.replay(ledger, client, patterns, since, until, self.now())
+            actions.replay(ledger, client, patterns, since, until, self.now(), only)
             running = client.catch_ups[-1]
             catch_ups.wake()
         return await self._stored(Replay(catch_ups, client, running, first, dry_run=dry_run))

@@ -294,6 +294,10 @@ class Router:
         )
         return await self._writer.after(Until.SYNCED, discarded)
 
+    def require_undeclared(self, client_id: str, patterns: Collection[str]) -> None:
+        """Raises if a live node declares one of the patterns, which then cannot be unsubscribed."""
+        self._leaving(client_id, patterns)
+
     def _leaving(self, client_id: str, patterns: Collection[str]) -> ClientId:
         self._health.require_serving()
         client = self._ledger.known_client(client_id)

@@ -4,9 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 
 from tardis.core.client import ClientId
+from tardis.core.clock import stamp
 from tardis.engine.inspector import Inspector
 from tardis.engine.runtime import give_way
+from tardis.operations.hangs import hanging, holding_keys, long_wait
 from tardis.operations.monitor import Monitor
+from tardis.operations.pauses import unmatched
 from tardis.operations.schedules import schedules_of
 from tardis.records import Json
 
@@ -16,8 +19,8 @@ SHOWN = 20
 TYPES_AT_ONCE = 1000
 
 KINDS = (
-    *("storage", "dead", "blocked_key", "failing", "no_nodes", "undeclared"),
-    *("schedule", "growing", "paused", "untaken"),
+    *("storage", "dead", "blocked_key", "failing", "hanging", "no_nodes", "undeclared"),
+    *("stalled", "schedule", "growing", "paused", "untaken"),
 )
 
 
@@ -38,6 +41,10 @@ async def attention(inspector: Inspector, monitor: Monitor) -> tuple[list[Json],
             continue
         message = f"Nobody subscribes to this type; {_some(count, 'event')} published."
         found["untaken"].append({"kind": "untaken", "type": event_type, "count": count, "message": message})
+    # The type of a delayed event is not among those above if its publisher has been removed, or has too many.
+    if not found["untaken"] and (count := inspector.delayed().count_unsubscribed()):
+        message = f"Nobody subscribes yet to {_some(count, 'delayed event')}."
+        found["untaken"].append({"kind": "untaken", "count": count, "message": message})
     shown = [item for items in found.values() for item in sorted(items, key=lambda i: -i.get("count", 0))[:SHOWN]]
     return shown, sum(map(len, found.values())) - len(shown)
 
@@ -48,17 +55,26 @@ def _about(inspector: Inspector, monitor: Monitor, client: ClientId) -> Iterator
     if sizes.dead:
         yield "dead", sizes.dead, f"{_some(sizes.dead, 'dead letter')} to resend or discard."
     if blocked := sizes.blocked_keys:
-        key, more = backlog.key_of(*backlog.blocking(1)), f" and {blocked - 1:,} more are" if blocked > 1 else " is"
-        yield "blocked_key", blocked, f"The key {key!r}{more} blocked by a failing event."
-    if failing := sizes.backing_off:
+        yield "blocked_key", blocked, f"{_keys(client, backlog.blocking(1)[0], blocked)} blocked by a failing event."
+    if holding := holding_keys(inspector, client):
+        yield "blocked_key", len(holding), f"{_keys(client, holding[0], len(holding))} held by a node that is not done."
+    if failing := sizes.failing:
         yield "failing", failing, f"{_some(failing, 'event')} failed and will be tried again."
+    if slow := len(hanging(inspector, client)):
+        yield "hanging", slow, f"{_some(slow, 'event')} in flight for over {long_wait(inspector):g} s."
     if client.paused:
         what = "" if "*" in client.paused else f" for {', '.join(sorted(client.paused))}"
-        yield "paused", waiting, f"Paused{what}, with {waiting:,} pending."
+        idle = unmatched(client, client.paused - {"*"})
+        warning = f" No type that it has received matches {idle[0]!r}." if idle else ""
+        yield "paused", waiting, f"Paused{what}, with {waiting:,} pending.{warning}"
     if client.subscriptions and not inspector.nodes(client):
         yield "no_nodes", waiting, f"No node is running; {_some(waiting, 'event')} waiting."
     elif undeclared := [pattern for pattern in inspector.undeclared(client) if pattern not in client.timings]:
         yield "undeclared", len(undeclared), f"No live node handles {', '.join(undeclared[:3])}, so its events collect."
+    elif _is_stalled(inspector, monitor, client):
+        yield "stalled", waiting, f"Its nodes take no events; {_some(waiting, 'event')} waiting."
+    if client.catch_ups and client.catch_ups[0].stalled:
+        yield "stalled", 1, "A catch-up or replay waits until the disk has room, or can be read."
     for schedule in schedules_of(inspector, client) if client.timings else ():
         if not schedule["declared"]:
             yield "schedule", 1, f"No live node runs the schedule {schedule['name']!r}, so it holds one tick."
@@ -66,6 +82,18 @@ def _about(inspector: Inspector, monitor: Monitor, client: ClientId) -> Iterator
             yield "schedule", 1, f"The clock was set back by hours; {schedule['name']!r} goes on from the new time."
     if monitor.is_growing(client):
         yield "growing", waiting, f"The backlog keeps growing; it is at {waiting:,}."
+
+
+def _is_stalled(inspector: Inspector, monitor: Monitor, client: ClientId) -> bool:
+    """Whether the oldest event has long been ready, while the id's nodes hold nothing."""
+    backlog, oldest, now = client.backlog, monitor.oldest.get(client), inspector.now()
+    if oldest is None or backlog.leases or oldest.since > stamp(max(0, now.wall - long_wait(inspector))):
+        return False
+    return backlog.state_of(oldest.seq) == "waiting" and not backlog.wait_of(oldest.seq, now)
+
+
+def _keys(client: ClientId, first: int, count: int) -> str:
+    return f"The key {client.backlog.key_of(first)!r}{f' and {count - 1:,} more are' if count > 1 else ' is'}"
 
 
 def _some(count: int, noun: str) -> str:

@@ -4,11 +4,13 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 
 from tardis.core.clock import stamp
+from tardis.core.seq_set import SeqSet
 from tardis.core.submission import Permit
 from tardis.engine.inspector import Inspector
 from tardis.engine.operator import Operator
+from tardis.operations.plans import Job, Plan
 from tardis.operations.selection import Filter, Step, first_page, select, shown
-from tardis.operations.work import Job, log
+from tardis.operations.work import log
 from tardis.records import Json
 from tardis_client.protocol import matches
 
@@ -31,7 +33,7 @@ async def cancel(operator: Operator, wanted: Filter, permit: Permit, *, dry_run:
     `permit` must allow the filter's type, or else every event that it names. That is settled before the rest of
     the filter is looked at, or a refusal would tell what an event of another type holds.
     """
-    last_seq, count = operator.last_seq, 0
+    last_seq, count, counted = operator.last_seq, 0, SeqSet()
     if wanted.seqs is None and wanted.ids is None:
         permit(wanted.type or "*")
     else:
@@ -39,14 +41,21 @@ async def cancel(operator: Operator, wanted: Filter, permit: Permit, *, dry_run:
         wanted = replace(wanted, ids=None, seqs=frozenset(operator.cancellable(named, permit)))
     try:
         async for step in _select(operator, wanted):
-            if step.seqs and not dry_run:
+            if dry_run:
+                counted.update(step.seqs)
+            elif step.seqs:
                 await operator.cancel(step.seqs)
             count += len(step.seqs)
             yield {"count": count, "progress": step.done}
     finally:  # Also if the caller leaves half-way.
         if count and not dry_run:
             log.info("delayed events cancelled: %d", count)
-    yield {"count": count, "dry_run": dry_run, "last_seq": last_seq}
+    result = {"count": count, "dry_run": dry_run, "last_seq": last_seq}
+    if not dry_run:
+        yield result
+        return
+    wanted = wanted.held_to(counted)  # All that it picked is permitted, so the plan need not ask again.
+    yield result | {"plan": Plan(lambda _: cancel(operator, wanted, lambda _: None, dry_run=False), counted.blocks)}
 
 
 def _select(inspector: Inspector, wanted: Filter, after: int = 0) -> AsyncIterator[Step]:

@@ -3,15 +3,16 @@
 import asyncio
 from bisect import bisect_right
 from collections.abc import AsyncIterator, Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from heapq import merge
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from tardis.core.client import ClientId
 from tardis.core.clock import stamp
 from tardis.core.queue.backlog import Backlog, DeliveryState
+from tardis.core.seq_set import SeqSet
 from tardis.engine.inspector import Inspector
 from tardis.operations.limits import shown_wait
 from tardis.pointers import in_slices
@@ -42,12 +43,18 @@ class Filter:
     state: DeliveryState | None = None
     no_subscriber: bool = False
     timer: str | None = None
+    counted: SeqSet | None = None
+    """The events that a dry run picked."""
     visible: Callable[[str], bool] = lambda _: True
     """Which types the asker may see."""
 
     @property
     def needs_records(self) -> bool:
         return (self.ids, self.publisher, self.since, self.until) != (None,) * 4
+
+    def held_to(self, counted: SeqSet) -> Self:
+        """This filter for only the events that it has picked before. What cannot change is not looked at again."""
+        return replace(self, counted=counted, ids=None, seqs=None, publisher=None, since=None, until=None)
 
     def fits_summary(self, seq: int, event_type: str, key: str | None) -> bool:
         """The parts that memory can answer for any unfinished event."""
@@ -96,7 +103,10 @@ async def select(
 
     `fits` answers for what memory knows of an event; the rest of the filter needs its record.
     """
-    total, seqs = await _in_order(held() if wanted.seqs is None else list(wanted.seqs), after)
+    if wanted.counted is None:
+        total, seqs = await _in_order(held() if wanted.seqs is None else list(wanted.seqs), after)
+    else:
+        total, seqs = len(wanted.counted), iter(wanted.counted)
     for start in range(0, total, AT_ONCE):
         await asyncio.sleep(0)
         some = fitting = list(islice(seqs, AT_ONCE))
@@ -197,7 +207,10 @@ def standing(inspector: Inspector, client: ClientId, seq: int) -> Json:
         case "delayed" | "backing_off":
             return {"state": state, "due": stamp(backlog.due_at(seq, inspector.now()) or 0)}
         case "blocked":
-            return {"state": state, "behind": backlog.ahead_of(seq)}
+            ahead = backlog.ahead_of(seq) or 0
+            if ahead in backlog.leases and not backlog.is_pending(ahead):
+                return {"state": state, "behind": ahead, "held_by": backlog.leases[ahead].node}
+            return {"state": state, "behind": ahead}
         case "waiting" if wait := backlog.wait_of(seq, inspector.now()):
             return {"state": state, "limit": shown_wait(wait)}
     return {"state": state}

@@ -8,8 +8,10 @@ from tardis.core.clock import stamp
 from tardis.core.nodes import Node
 from tardis.engine.inspector import Inspector
 from tardis.operations.attention import SHOWN, attention
+from tardis.operations.hangs import hanging, holding_keys
 from tardis.operations.limits import count_limited, limits_of
 from tardis.operations.monitor import Monitor
+from tardis.operations.pauses import unmatched
 from tardis.operations.selection import Filter, page
 from tardis.records import Json
 
@@ -34,6 +36,7 @@ async def status(inspector: Inspector, monitor: Monitor) -> Json:
         "accepting_publishes": inspector.publish_refusal() is None,
         **inspector.settings.cluster.model_dump(),
         "other_routers": inspector.other_routers({client["id"] for client in clients if client["nodes"]}),
+        "last_seq": inspector.last_seq,
         "totals": {name: sum(client[name] for client in clients) for name in COUNTS},
         "oldest_pending_at": min(filter(None, (client["oldest_pending_at"] for client in clients)), default=None),
         "delayed": {
@@ -56,6 +59,7 @@ def client_status(inspector: Inspector, monitor: Monitor, client: ClientId) -> J
         "subscriptions": sorted(client.subscriptions),
         "undeclared": inspector.undeclared(client),
         "paused": sorted(client.paused),
+        "unmatched_pauses": unmatched(client, client.paused - {"*"}),
         "publishes": dict(counts.types),
         "nodes": len(nodes),
         "node_list": [_node(node) for node in nodes[:SHOWN_NODES]],
@@ -67,6 +71,8 @@ def client_status(inspector: Inspector, monitor: Monitor, client: ClientId) -> J
         "in_flight": sizes.in_flight,
         "delayed": sizes.delayed,
         "backing_off": sizes.backing_off,
+        "failing": sizes.failing,
+        "hanging": len(hanging(inspector, client)),
         "limited": count_limited(client, inspector.now()),
         "dead": sizes.dead,
         "expired": counts.expired,
@@ -78,17 +84,25 @@ def client_status(inspector: Inspector, monitor: Monitor, client: ClientId) -> J
 
 
 async def client_details(inspector: Inspector, monitor: Monitor, client: ClientId) -> Json:
-    heads = Filter(seqs=frozenset(client.backlog.blocking(SHOWN)))
-    blockers = (await page(inspector, client, heads, dead=False, after=0, limit=SHOWN, preview=0))["events"]
+    backlog = client.backlog
+    firsts = sorted([*backlog.blocking(SHOWN), *holding_keys(inspector, client)][:SHOWN])
+    blocked = [_blocked_key(client, seq) for seq in firsts]
+    listed = await page(inspector, client, Filter(seqs=frozenset(firsts)), dead=False, after=0, limit=SHOWN, preview=0)
+    events = {event["seq"]: event for event in listed["events"]}
     return client_status(inspector, monitor, client) | {
         "max_attempts": {pattern: each.options.max_attempts for pattern, each in client.subscriptions.items()},
         "limits": limits_of(client, inspector.now()),
         "received": dict(client.counts.received),
         "blocked_keys": [
-            {"key": event["key"], "waiting": client.backlog.count_behind(event["seq"], LINE_COUNTED), "event": event}
-            for event in blockers
+            each | {"event": events.get(each["seq"])} for each in blocked if backlog.holds_up(each["seq"])
         ],
     }
+
+
+def _blocked_key(client: ClientId, seq: int) -> Json:
+    backlog, lease = client.backlog, client.backlog.leases.get(seq)
+    held = {"node": lease and lease.node, "since": lease and lease.started}
+    return {"key": backlog.key_of(seq), "seq": seq, "waiting": backlog.count_behind(seq, LINE_COUNTED), **held}
 
 
 def _node(node: Node) -> Json:

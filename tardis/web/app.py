@@ -20,6 +20,7 @@ from tardis.web.replies import refuse
 from tardis.web.routes.events import EventRoutes
 from tardis.web.routes.files import FileRoutes
 from tardis.web.routes.history import HistoryRoutes
+from tardis.web.routes.jobs import Jobs
 from tardis.web.routes.operations import OperationRoutes
 from tardis.web.routes.schedules import ScheduleRoutes
 from tardis.web.routes.search_slots import SearchSlots
@@ -34,13 +35,13 @@ def create_app(engine: Engine, access: Access) -> ASGIApp:
     """Build the application that serves an engine, and add the status monitor to the engine's jobs."""
     router, monitor = engine.router, Monitor(engine.inspector)
     engine.add_job(monitor.run)
-    bodies, slots = Bodies(router), SearchSlots(engine.inspector)
+    bodies, slots, jobs = Bodies(router), SearchSlots(engine.inspector), Jobs(access)
     groups: list[RouteGroup] = [
-        EventRoutes(router, access, bodies),
+        EventRoutes(router, engine.operator, access, bodies, jobs),
         HistoryRoutes(engine.inspector, slots),
-        OperationRoutes(engine.operator, access, bodies, slots),
+        OperationRoutes(engine.operator, access, bodies, slots, jobs),
         StateRoutes(router, bodies),
-        ScheduleRoutes(router, engine.operator),
+        ScheduleRoutes(router, engine.operator, bodies, jobs),
         StatusRoutes(engine.inspector, monitor, access),
         FileRoutes(_openapi_document),
     ]

@@ -186,3 +186,4 @@ class WhichTimer(Model):
 class Unsubscribe(Model):
     types: Patterns
     discard: bool = False
+    dry_run: bool = False

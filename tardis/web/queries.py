@@ -98,8 +98,19 @@ class Replay(Model):
     dry_run: bool = False
 
 
-class Pause(Model):
+class DryRun(Model):
+    dry_run: bool = False
+
+
+class Pause(DryRun):
     types: Patterns = Field(default=["*"])
+    exact: bool = Field(default=False, description="Resume only these very patterns, and not those that they cover.")
+
+
+class Confirm(Model):
+    discard_new: bool = Field(
+        default=False, description="An unsubscribe or a removal also discards the events that came after its count."
+    )
 
 
 class Remove(Model):

@@ -18,7 +18,7 @@ from tardis.core.clock import stamp
 from tardis.core.snapshot import Snapshot
 from tardis.engine.runtime import Clock, Threads
 from tardis.errors import CannotStart, Refusal
-from tardis.operations import delayed, work
+from tardis.operations import delayed, removal, replay, work
 from tardis.operations.selection import Filter
 from tardis.operations.trace import trace
 from tardis.store.files.store import FileStore
@@ -264,7 +264,7 @@ class World:
             self.nodes.remove(node)
         client = engine.parts.ledger.clients[VISITOR]
         if move == "remove":
-            self.spawn(_drain(work.remove(engine.operator, client, discard=True, dry_run=False)))
+            self.spawn(_drain(removal.remove(engine.operator, client, discard=True)))
         elif client.subscriptions:
             self.spawn(
                 _unless_refused(
@@ -309,7 +309,7 @@ class World:
                 promises.replayed_to.add(client.name)
                 since = "" if self.clock_jumps else random.choice(["", stamp(self.wall() - 1)])
                 types = [random.choice(PATTERNS)]
-                self.spawn(_drain(work.replay(engine.operator, client, types, since, "9999", dry_run=False)))
+                self.spawn(_drain(replay.replay(engine.operator, client, types, since, "9999", dry_run=False)))
         elif move == "cancel":
             sent = random.choice(known)
             promises.cancelled.add(sent.payload)

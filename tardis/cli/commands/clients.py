@@ -7,7 +7,15 @@ import click
 
 from tardis.cli.api import jobs
 from tardis.cli.api.routers import RouterList
-from tardis.cli.options import PastTime, client_id_option, dry_run_option, json_option, url_option, yes_option
+from tardis.cli.options import (
+    PastTime,
+    ask_option,
+    client_id_option,
+    dry_run_option,
+    json_option,
+    url_option,
+    yes_option,
+)
 from tardis.cli.output.text import print_json, say, some
 from tardis_client._program.text import printable
 from tardis_client.protocol import check_client_id, check_pattern
@@ -21,19 +29,36 @@ any_types = click.argument("types", metavar="[TYPE]...", nargs=-1)
 @click.option("--since", type=PastTime(), required=True, help='A time with its zone, an age like "2h", or "earliest".')
 @click.option("--until", type=PastTime(), help="The same.  [default: now]")
 @dry_run_option
+@ask_option
 @json_option
 @url_option
 def replay(
-    client_id: str, types: tuple[str, ...], since: str, until: str | None, dry_run: bool, as_json: bool, url: str | None
+    client_id: str,
+    types: tuple[str, ...],
+    since: str,
+    until: str | None,
+    dry_run: bool,
+    ask: bool,
+    as_json: bool,
+    url: str | None,
 ) -> None:
     """Give a client id past events again.
 
     It gets the retained events that it subscribes to, or only those of the TYPEs. No other id gets them.
-    The router goes on with a replay if this command is interrupted.
+    It counts them first. From then on, the router goes on with the replay if this command is interrupted.
     """
-    body = {"types": _patterns(types), "since": since, "until": until, "dry_run": dry_run}
+    path, body = _path(client_id, "replay"), {"types": _patterns(types), "since": since, "until": until}
+
+    def describe(counted: dict[str, Any]) -> str | None:
+        if counted["discarded"]:
+            say(f"The replay includes {some(counted['discarded'], 'event')} that had been discarded.")
+        return f"replay {some(counted['count'], 'event')} to {client_id!r}" if ask and counted["count"] else None
+
     with RouterList(url) as routers:
-        result = jobs.total(jobs.run(routers, _path(client_id, "replay"), body, "Counting" if dry_run else "Replaying"))
+        if dry_run:
+            describe(result := jobs.total(jobs.run(routers, path, body | {"dry_run": True}, "Counting")))
+        else:
+            result = jobs.total(jobs.run_if_confirmed(routers, path, body, "Replaying", describe))
         words = f"{'Would replay' if dry_run else 'Replayed'} {some(result['count'], 'event')} to {client_id!r}."
         _report(result, words, as_json)
         if result["expired"]:
@@ -52,27 +77,34 @@ def pause(client_id: str, types: tuple[str, ...], as_json: bool, url: str | None
 
     Its events go on collecting, and those in flight finish.
     """
-    _change_pause("pause", client_id, types, as_json, url)
+    _change_pause("pause", client_id, {"types": _patterns(types)}, as_json, url)
 
 
 @click.command()
 @client_id_option
 @any_types
+@click.option("--exact", is_flag=True, help="End only the pauses of these very patterns, not those that they cover.")
 @json_option
 @url_option
-def resume(client_id: str, types: tuple[str, ...], as_json: bool, url: str | None) -> None:
+def resume(client_id: str, types: tuple[str, ...], exact: bool, as_json: bool, url: str | None) -> None:
     """End a client id's pauses, or those of some types."""
-    _change_pause("resume", client_id, types, as_json, url)
+    _change_pause("resume", client_id, {"types": _patterns(types), "exact": exact}, as_json, url)
 
 
-def _change_pause(change: str, client_id: str, types: tuple[str, ...], as_json: bool, url: str | None) -> None:
-    path, body = _path(client_id, change), {"types": _patterns(types)}
+def _change_pause(change: str, client_id: str, body: dict[str, Any], as_json: bool, url: str | None) -> None:
+    path = _path(client_id, change)
     with RouterList(url) as routers:
         results = asyncio.run(routers.each(lambda router: router.post(*path, body=body)))
         paused = sorted({pattern for result in results.values() for pattern in result["paused"]})
         some_types = f"paused for {', '.join(map(repr, paused))}"
         state = "not paused" if not paused else "paused" if "*" in paused else some_types
         _report({"paused": paused}, f"{client_id!r} is {state}.", as_json)
+        for pattern in body["types"]:
+            if all(pattern in result.get("unmatched", ()) for result in results.values()):
+                say(f"{pattern!r} matches no subscription of {client_id!r}, and no type that it has received.")
+        resumed = {pattern for result in results.values() for pattern in result.get("resumed", ())}
+        if covered := sorted(resumed.difference(body["types"])):
+            say(f"This ended the pauses of {', '.join(map(repr, covered))}.")
 
 
 @click.command()
@@ -88,15 +120,14 @@ def remove(client_id: str, dry_run: bool, yes: bool, as_json: bool, url: str | N
     """
     path = _path(client_id, "remove")
     with RouterList(url) as routers:
-        if yes and not dry_run:
+        if dry_run:
+            results = jobs.run(routers, path, {"dry_run": True}, "Counting")
+        elif yes:
             results = jobs.run(routers, path, {"discard": True}, "Discarding")
         else:
-            results = jobs.run(routers, path, {"dry_run": True}, "Counting")
-        if not yes and not dry_run:
-            jobs.confirm(f"remove {client_id!r} and discard {_held(jobs.total(results))}")
-            # Someone who was told that nothing is lost has not agreed to lose what arrived since.
-            agreed = {router: {"discard": result["count"] + result["states"] > 0} for router, result in results.items()}
-            results = jobs.run(routers, path, {}, "Discarding", agreed)
+            results = jobs.run_if_confirmed(
+                routers, path, {}, "Discarding", lambda counted: f"remove {client_id!r} and discard {_held(counted)}"
+            )
         words = f"Would remove {client_id!r} and discard" if dry_run else f"Removed {client_id!r} and discarded"
         _report(jobs.total(results), f"{words} {_held(jobs.total(results))}.", as_json)
 

@@ -135,15 +135,17 @@ def act(
     url: str | None,
 ) -> None:
     """Do an action to the matching events, asking first if it destroys them. `events` words a count."""
-    asks = action.asks is not None and not (yes or dry_run)
-    counts = dry_run or asks
+
+    def describe(counted: dict[str, Any]) -> str | None:
+        running = counted.get("in_flight")
+        held = f", of which {running:,} in flight will hold their keys until their nodes are done" if running else ""
+        return f"{action.asks} {events(counted['count'])} for good{held}" if counted["count"] else None
+
     with RouterList(url) as routers:
-        results = jobs.run(routers, path, wanted | {"dry_run": counts}, "Counting" if counts else action.doing)
-        if asks and (count := jobs.total(results)["count"]):
-            jobs.confirm(f"{action.asks} {events(count)} for good")
-            # Events that were published while the person made up their mind are not part of the answer.
-            counted = {router: {"last_seq": result["last_seq"]} for router, result in results.items()}
-            results = jobs.run(routers, path, wanted, action.doing, counted)
+        if action.asks and not (yes or dry_run):
+            results = jobs.run_if_confirmed(routers, path, wanted, action.doing, describe)
+        else:
+            results = jobs.run(routers, path, wanted | {"dry_run": dry_run}, "Counting" if dry_run else action.doing)
         count = jobs.total(results)["count"]
         if as_json:
             print_json({"count": count, "dry_run": dry_run})

@@ -3,9 +3,11 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from typing import Any
 
-from tardis.cli.api import remote
+from tardis.cli.api import jobs, remote
 from tardis.cli.api.routers import RouterList
+from tardis.cli.output.text import some
 from tardis_client import Client, Refused
 from tardis_client.protocol import check_client_id, check_pattern
 
@@ -30,7 +32,22 @@ async def end_subscriptions(routers: RouterList, client_id: str, types: Sequence
             raise
         return discarded
 
-    discarded = sum((await routers.each(ask)).values())
+    return _ended(client_id, types, sum((await routers.each(ask)).values()))
+
+
+def end_if_confirmed(routers: RouterList, client_id: str, types: Sequence[str]) -> str:
+    """Like `end_subscriptions`, but say how many events it would discard, and ask first."""
+    body = {"types": list(map(check_pattern, types)), "discard": True}
+    path = "clients", check_client_id(client_id), "unsubscribe"
+
+    def describe(counted: dict[str, Any]) -> str:
+        return f"unsubscribe {client_id!r} and discard {some(counted['discarded'], 'event')}"
+
+    results = jobs.run_if_confirmed(routers, path, body, "Discarding", describe)
+    return _ended(client_id, types, jobs.total(results)["discarded"])
+
+
+def _ended(client_id: str, types: Sequence[str], discarded: int) -> str:
     return f"Unsubscribed {client_id!r} from {', '.join(map(repr, types))}. Events discarded: {discarded:,}."
 
 

@@ -39,6 +39,8 @@ class Sizes(NamedTuple):
     backing_off: int
     dead: int
     blocked_keys: int
+    failing: int
+    """The pending events that have had a failed attempt, whatever their state now."""
 
     @property
     def due(self) -> int:
@@ -71,6 +73,7 @@ class Backlog:
         self._added_at: dict[int, str] = {}  # for those that came later than they were published
         self._held = HeldEvents()
         self._attempts: dict[int, bytes] = {}
+        self._dead_with_attempts = 0
         self._blocking: dict[int, None] = {}  # those that have failed and hold up others of their key
         self._groups = SeqTable[str](list, ordered=False)
         self._expiries = Expiries()
@@ -116,6 +119,7 @@ class Backlog:
             backing_off=len(self._backing_off.due),
             dead=len(self._dead),
             blocked_keys=len(self._blocking),
+            failing=len(self._attempts) - self._dead_with_attempts,
         )
 
     def pending(self) -> list[int]:
@@ -211,6 +215,10 @@ class Backlog:
     def count_behind(self, seq: int, most: int) -> int:
         return self._lines.count_behind(seq, most)
 
+    def holds_up(self, seq: int) -> bool:
+        """Whether it is the first of several in its key's line."""
+        return self._lines.holds_up(seq)
+
     def has_key_in_line(self, key: str) -> bool:
         return self._lines.has_line(key)
 
@@ -301,7 +309,7 @@ class Backlog:
         """Take events out, whatever their state, and exclude the id from delayed ones. Returns how many it held."""
         finished = list(compress(seqs, self._pop_pending(seqs)))
         if len(finished) < len(seqs):
-            finished += [seq for seq in seqs if self._dead.pop(seq, None)]
+            finished += [seq for seq in seqs if self._pop_dead(seq)]
         for seq in seqs if len(finished) < len(seqs) else ():
             self._delayed.exclude(self._client_id, seq)
         if self._groups:
@@ -463,7 +471,8 @@ class Backlog:
             case "finished":
                 self._join_lines(record["seqs"])
             case "dead":
-                self._dead.update((seq, sys.intern(event_type)) for seq, event_type in rows)
+                for seq, event_type in rows:
+                    self._add_dead(seq, sys.intern(event_type))
             case "pending":
                 seqs = list(record["seqs"])
                 self._pending.restore(seqs, types := list(map(sys.intern, record["values"])))
@@ -486,14 +495,22 @@ class Backlog:
         """Make a pending event a dead letter."""
         self._take_early(seq, None)
         if event_type := self._pop_pending([seq])[0]:
-            self._dead[seq] = event_type
+            self._add_dead(seq, event_type)
             self._stop_waiting([seq])
 
     def _resend(self, seq: int) -> None:
         """Have a dead letter start afresh at the back of the line. Its attempts go on counting."""
-        if seq in self._dead:
+        if event_type := self._pop_dead(seq):
             self._amend(seq, failures=0, losses=0, wait=0.0)
-            self.add([seq], [self._dead.pop(seq)], [self._keys.get(seq)], {})
+            self.add([seq], [event_type], [self._keys.get(seq)], {})
+
+    def _add_dead(self, seq: int, event_type: str) -> None:
+        self._dead[seq] = event_type
+        self._dead_with_attempts += seq in self._attempts
+
+    def _pop_dead(self, seq: int) -> str | None:
+        self._dead_with_attempts -= seq in self._dead and seq in self._attempts
+        return self._dead.pop(seq, None)
 
     def _is_delayed(self, seq: int) -> bool:
         return self._delayed.is_for(self._client_id, seq)

@@ -110,7 +110,13 @@ class Labels(Answer):
     labels: dict[str, int]
 
 
-class Unsubscribed(Answer):
+class Planned(Answer):
+    plan: str | None = Field(
+        default=None, description="Of a dry run. A post to `/v1/plans/{id}` does what it counted."
+    )
+
+
+class Unsubscribed(Planned):
     discarded: int
 
 
@@ -146,6 +152,7 @@ class Waiting(Answer):
     node: str | None = Field(default=None, description="Who holds it, if it is in flight.")
     due: datetime | None = Field(default=None, description="When it is next tried, if it is delayed or backing off.")
     behind: int | None = Field(default=None, description="The seq that it waits for, if it is blocked.")
+    held_by: str | None = Field(default=None, description="The node that still runs `behind`, if that is not pending.")
 
 
 class Held(Waiting):
@@ -195,16 +202,18 @@ class Progress(Answer):
     progress: float
 
 
-class Done(Answer):
+class Done(Planned):
     count: int
     dry_run: bool
 
 
 class Acted(Done):
     last_seq: int
+    in_flight: int | None = Field(default=None, description="Of a dry run: how many of the events a node is running.")
 
 
 class Replayed(Done):
+    discarded: int | None = Field(default=None, description="Of a dry run: how many had been discarded for this id.")
     expired: int = Field(description="The events that were passed over, because they had expired.")
     history_from: datetime | None = Field(description="Where history begins, if that is later than `since`.")
 
@@ -215,8 +224,27 @@ class Removed(Done):
     dead: int
 
 
-class Paused(Answer):
+class Paused(Planned):
     paused: list[str]
+    unmatched: list[str] = Field(default=[], description="Of a pause: those that match nothing that the id has had.")
+    resumed: list[str] = Field(default=[], description="Of a resume: the pauses that it ends.")
+
+
+class Confirmed(Answer):
+    """What the plan's own route answers when it is no dry run. Only the fields that several have are listed."""
+
+    count: int | None = None
+    discarded: int | None = None
+    paused: list[str] | None = None
+
+
+class TokenRights(Answer):
+    name: str
+    admin: bool
+    view: bool
+    clients: list[str]
+    publish: list[str]
+    subscribe: list[str]
 
 
 class Counts(Answer):
@@ -247,7 +275,10 @@ class ClientStatus(Counts):
     paused: list[str]
     publishes: dict[str, int]
     node_list: list[Node]
+    unmatched_pauses: list[str]
     backing_off: int
+    failing: int
+    hanging: int
     states: int
     schedules: int
     oldest_pending_at: datetime | None
@@ -256,8 +287,11 @@ class ClientStatus(Counts):
 
 class BlockedKey(Answer):
     key: str
+    seq: int
     waiting: int
-    event: HeldEvent | DamagedEvent
+    node: str | None = Field(description="Who is running the key's first event, if anyone is.")
+    since: datetime | None
+    event: HeldEvent | DamagedEvent | None = Field(description="Null if it was discarded or made dead in flight.")
 
 
 class Limited(Answer):
@@ -277,7 +311,12 @@ class Tick(Answer):
     at: datetime
 
 
-class Ticked(Tick):
+class Ticked(Planned):
+    """A dry run answers only `new` and `plan`."""
+
+    id: str | None = None
+    seq: int | None = None
+    at: datetime | None = None
     new: bool = Field(description="False if the last tick was unfinished. That one is then tried at once.")
 
 
@@ -349,6 +388,7 @@ class Status(Answer):
     shard: int | None
     shards: int | None
     other_routers: list[OtherRouter]
+    last_seq: int
     totals: Counts
     oldest_pending_at: datetime | None
     delayed: DelayedCounts

@@ -1,12 +1,12 @@
 // What an operator can do to events and client ids. Whatever destroys, or touches many events, is counted and confirmed first.
 
-import { clientPath, job, post } from "./api.js";
+import { clientPath } from "./api.js";
 import { ask } from "./dialog.js";
-import { clock, now, sentence, some } from "./format.js";
-import { button, name } from "./parts.js";
-import { refresh } from "./resources.js";
+import { clock, count, now, some } from "./format.js";
+import { name } from "./parts.js";
+import { actionButton, atOnce, carryOut, countAndAsk, dryRun } from "./plans.js";
+import { isAdmin, may, mayHandle } from "./rights.js";
 import { link } from "./routes.js";
-import { toast } from "./toast.js";
 
 const ON_EVENTS = {
   "pending/retry": { verb: "Retry", done: "Retried", noun: "pending event", effect: "will be tried now, without waiting" },
@@ -27,78 +27,85 @@ const ON_EVENTS = {
 };
 
 const COUNTING = "Counting…";
+const DISCARD_NEW = { name: "discard_new", type: "checkbox", label: "Also discard the events that arrive before I confirm" };
+
+const confirmed = (title, path, body, question, dismiss) => ask(title, { text: COUNTING, dismiss, run: (_, watching) => countAndAsk(path, body, question, watching) });
+const spared = (counted, done) => (counted > done ? ` The other ${count(counted - done)} had finished or changed meanwhile.` : "");
+
+function isAllowed(id, path, type) {
+  if (path === "delayed/cancel") return may("publish", type);
+  return ["pending/retry", "dead/resend"].includes(path) ? mayHandle(id, type) : isAdmin();
+}
 
 /** The buttons for one event, in the state that it has for this client id. */
-export function eventButtons(id, { seq, state, damaged }) {
+export function eventButtons(id, event) {
+  const { seq, state, damaged, type } = event;
   const paths =
     state === "dead"
       ? [!damaged && "dead/resend", "dead/discard"]
       : [["backing_off", "delayed"].includes(state) && "pending/retry", "pending/dead", "pending/discard"];
-  return paths.map((path) => path && eventsButton(id, path, { seqs: [seq] }, ""));
+  return paths.map((path) => path && isAllowed(id, path, type) && eventsButton(id, path, { seqs: [seq] }, "", event));
 }
 
-export const cancelButton = ({ seq }) => eventsButton(null, "delayed/cancel", { seqs: [seq] }, "");
+export const cancelButton = (event) => isAllowed(null, "delayed/cancel", event.type) && eventsButton(null, "delayed/cancel", { seqs: [event.seq] }, "", event);
 
 /** The buttons for every event that a list's filter matches. The router's own list has no client id. */
 export function listButtons(id, list, filter) {
   const which = Object.keys(filter).length ? " matching" : " all";
-  const paths = Object.keys(ON_EVENTS).filter((path) => path.startsWith(list));
+  const type = id || filter.ids || filter.seqs ? undefined : (filter.type ?? "*");
+  const paths = Object.keys(ON_EVENTS).filter((path) => path.startsWith(list) && isAllowed(id, path, type));
   return paths.map((path) => eventsButton(id, path, filter, which));
 }
 
-function eventsButton(id, path, filter, which) {
+function eventsButton(id, path, filter, which, event) {
   const { verb, done, noun, effect, confirm, danger, yes = verb, dismiss } = ON_EVENTS[path];
   const url = id ? clientPath(id, path) : `v1/${path}`;
   const label = verb.replace(/^\w+/, `$&${which}`);
-  const act = async (body, onProgress) => `${done} ${some((await job(url, body, { onProgress })).count, noun)}.`;
-  const countFirst = async (_, watching) => {
-    const { count, last_seq } = await job(url, { ...filter, dry_run: true }, watching);
-    if (!count) return { text: path === "pending/retry" ? "No matching event is waiting for a retry." : "No event matches any more." };
-    const run = (_, { onProgress }) => act({ ...filter, last_seq }, onProgress);
-    return { text: [some(count, noun), id && [" of ", name(id)], ` ${effect}.`], verb: yes, dismiss, danger, run };
+  const told = (result) => `${done} ${some(result.count, noun)}.`;
+  const question = ({ count: counted, in_flight }) => {
+    if (!counted) return { text: path === "pending/retry" ? "No matching event is waiting for a retry." : "No event matches any more." };
+    const what = event ? [`The ${noun} `, event.id && [name(event.id), " "], "(", event.type && `${event.type}, `, `seq ${event.seq})`] : some(counted, noun);
+    const running = in_flight > 0 && ` A node is running ${event ? "it" : `${count(in_flight)} of them`} and is not interrupted, so later events of the same key wait until it is done.`;
+    return { text: [what, id && [" of ", name(id)], ` ${effect}.`, running], verb: yes, dismiss, danger, done: (result) => told(result) + spared(counted, result.count) };
   };
-  const onclick = () => (confirm || which ? ask(`${label}?`, { text: COUNTING, dismiss, run: countFirst }) : atOnce(() => act(filter)));
-  return button(label, onclick, danger ? "small danger" : "small");
-}
-
-export async function atOnce(run) {
-  try {
-    toast(await run());
-  } catch (error) {
-    toast(sentence(error.message), "bad");
-  }
-  refresh();
+  const direct = () => atOnce(url, filter, (result) => (result.count ? told(result) : "That event had finished or changed, so nothing was done."));
+  return actionButton(label, confirm || which ? () => confirmed(`${label}?`, url, filter, question, dismiss) : direct, danger ? "small danger" : "small");
 }
 
 const named = (pattern) => (pattern === "*" ? "all types" : pattern);
 
-async function setPaused(id, path, done, pattern) {
-  await post(clientPath(id, path), { types: [pattern] });
-  return `${done} ${named(pattern)}.`;
+export function resume(id, pattern) {
+  const done = ({ paused }) => (paused.length ? `Ended the pause of ${named(pattern)}. Still paused: ${paused.map(named).join(", ")}.` : `Resumed ${named(pattern)}.`);
+  return atOnce(clientPath(id, "resume"), { types: [pattern], exact: true }, done);
 }
 
-export const resume = (id, pattern) => atOnce(() => setPaused(id, "resume", "Resumed", pattern));
+export const resumeButton = (id, pattern) => isAdmin() && actionButton("Resume", () => resume(id, pattern), "small");
 
 export function pause(id, pattern = "*") {
+  const run = async ({ type }) => {
+    const counted = await dryRun(clientPath(id, "pause"), { types: [type] });
+    const send = () => carryOut(counted).then(() => `Paused ${named(type)}.`);
+    if (!counted.unmatched.length) return send();
+    const text = [name(type), " matches no subscription of ", name(id), " and no type that it has received, so this may hold nothing back. A name without * matches only that one type."];
+    return { text, verb: "Pause anyway", run: send };
+  };
   ask("Pause delivery", {
     text: ["Events go on collecting for ", name(id), " until you resume. Those in flight finish."],
     fields: [{ name: "type", label: "Type", value: pattern, required: true, hint: "A type or a pattern; * is all of them." }],
     verb: "Pause",
-    run: ({ type }) => setPaused(id, "pause", "Paused", type),
+    run,
   });
 }
 
 export function replay(id) {
-  const path = clientPath(id, "replay");
-  const countFirst = async ({ type = "*", ...times }, watching) => {
-    const body = { ...times, types: [type] };
-    const { count, expired, history_from } = await job(path, { ...body, dry_run: true }, watching);
+  const question = ({ count: counted, discarded, expired, history_from }) => {
     const reach = [history_from && ` History only reaches back to ${clock(history_from)}.`, expired > 0 && ` It passes over ${some(expired, "expired event")}.`];
-    if (!count) return { text: ["No retained event matches, other than those that it still holds.", reach] };
+    if (!counted) return { text: ["No retained event matches, other than those that it still holds.", reach] };
+    const returning = discarded > 0 && [" That includes ", name(some(discarded, "event")), " that had been discarded."];
     return {
-      text: [`${some(count, "event")} will be delivered to `, name(id), ", even those that it has acked before.", reach],
+      text: [`${some(counted, "event")} will be delivered to `, name(id), ", even those that it has acked before.", returning, reach],
       verb: "Replay",
-      run: async (_, { onProgress }) => `Replayed ${some((await job(path, body, { onProgress })).count, "event")}.`,
+      done: (result) => `Replayed ${some(result.count, "event")}.${spared(counted, result.count)}`,
     };
   };
   ask("Replay history", {
@@ -109,40 +116,49 @@ export function replay(id) {
       { name: "type", label: "Type", placeholder: "All that it subscribes to" },
     ],
     verb: "Count events",
-    run: countFirst,
+    run: ({ type = "*", ...times }, watching) => countAndAsk(clientPath(id, "replay"), { ...times, types: [type] }, question, watching),
   });
 }
 
 export function unsubscribe(id, pattern) {
-  const send = async (discard) => {
-    const { discarded } = await post(clientPath(id, "unsubscribe"), { types: [pattern], discard });
-    return `Unsubscribed from ${pattern}${discarded ? ` and discarded ${some(discarded, "event")}` : ""}.`;
+  const discard = isAdmin();
+  const question = ({ discarded }, isRecount) => {
+    const text = [name(id), " will no longer be given events of ", name(pattern), "."];
+    const stranded = ` It has ${some(discarded, "unfinished event")} that no other subscription matches`;
+    if (discarded && !discard) return { text: `${stranded}, and only an admin's token may discard them.` };
+    return {
+      text: [text, discarded ? `${stranded}. Discarding them cannot be undone.` : " No event will be discarded."],
+      fields: isRecount && discard ? [DISCARD_NEW] : undefined,
+      verb: discarded ? "Discard them and unsubscribe" : "Unsubscribe",
+      danger: true,
+      done: (result) => `Unsubscribed from ${pattern}${result.discarded ? ` and discarded ${some(result.discarded, "event")}` : ""}.`,
+    };
   };
-  const offerToDiscard = (error) => {
-    if (error.code !== "would_strand") throw error;
-    return { text: sentence(error.message), verb: "Discard them and unsubscribe", danger: true, run: () => send(true) };
-  };
-  ask("Unsubscribe?", {
-    text: [name(id), " will no longer be given events of ", name(pattern), "."],
-    verb: "Unsubscribe",
-    danger: true,
-    run: () => send(false).catch(offerToDiscard),
-  });
+  confirmed("Unsubscribe?", clientPath(id, "unsubscribe"), { types: [pattern], discard }, question);
 }
 
 export function remove(id, delayed) {
-  const path = clientPath(id, "remove");
-  const countFirst = async (_, watching) => {
-    const { count, pending, dead } = await job(path, { dry_run: true }, watching);
-    const run = async (_, { onProgress, signal }) => {
-      await job(path, { discard: count > 0 }, { onProgress });
-      if (!signal.aborted) location.hash = link([]);
-      return `Removed ${id}.`;
-    };
-    const lost = `${some(pending, "pending event")} and ${some(dead, "dead letter")}`;
-    const kept = delayed > 0 && " Its delayed events stay with the router, and reach it if it subscribes again before they are due.";
-    const text = ["Removing ", name(id), ` discards ${lost}, with its subscriptions and counts. This cannot be undone.`, kept];
-    return { text, verb: "Remove", danger: true, run };
+  const lost = ({ pending, dead }) => `${some(pending, "pending event")} and ${some(dead, "dead letter")}`;
+  const done = (result, { signal }) => {
+    if (!signal.aborted) location.hash = link([]);
+    return `Removed ${id}${result.count ? `, and discarded ${lost(result)}` : ""}.`;
   };
-  ask("Remove this client id?", { text: COUNTING, run: countFirst });
+  const question = (counted, isRecount) => {
+    const runs = /^flows\.[^.]+\.runs$/.test(id) ? " That is where its flows keep their runs, so those that are waiting are lost too." : "";
+    const state = counted.states > 0 && ` It also deletes the state of ${some(counted.states, "key")}.${runs}`;
+    const kept = delayed > 0 && " Its delayed events stay with the router, and reach it if it subscribes again before they are due.";
+    const text = ["Removing ", name(id), ` discards ${lost(counted)}, with its subscriptions, schedules and counts.`, state, " This cannot be undone.", kept];
+    return { text, fields: isRecount ? [DISCARD_NEW] : undefined, verb: "Remove", danger: true, done };
+  };
+  confirmed("Remove this client id?", clientPath(id, "remove"), {}, question);
+}
+
+export function removeSchedule(schedule, path) {
+  const question = ({ discarded }) => ({
+    text: [name(schedule), ` will tick no more, and ${some(discarded, "unfinished tick")} will be discarded.`],
+    verb: "Remove",
+    danger: true,
+    done: (result) => `Removed ${schedule}, and discarded ${some(result.discarded, "tick")}.`,
+  });
+  confirmed("Remove this schedule?", path, {}, question);
 }

@@ -4,14 +4,14 @@ import { h } from "./dom.js";
 import { count, sentence } from "./format.js";
 import { field, form } from "./forms.js";
 import { redraw } from "./frames.js";
-import { button, buttons, failure } from "./parts.js";
+import { button, buttons, failure, notice } from "./parts.js";
 import { refresh } from "./resources.js";
 import { toast } from "./toast.js";
 
 let open = null;
 
 /**
- * A step is `{text, fields, verb, dismiss, danger, run}`. `run(values, {onProgress, signal})` returns the next step, or a
+ * A step is `{text, warning, fields, verb, dismiss, danger, run}`. `run(values, {onProgress, signal})` returns the next step, or a
  * sentence that says what was done. A step without a verb runs at once; one without `run` can only be closed.
  */
 export function ask(title, step) {
@@ -21,6 +21,7 @@ export function ask(title, step) {
 
 function enter(asked, step) {
   asked.step = step;
+  asked.steps = (asked.steps ?? 0) + 1;
   if (step.run && !step.verb) run(asked, {});
   redraw();
 }
@@ -42,11 +43,13 @@ async function run(asked, values) {
   } catch (error) {
     Object.assign(asked, { error, progress: null });
     // Work that goes on behind a closed dialog must not fail unseen.
-    if (open !== asked && asked.step.verb && !asked.step.fields) toast(sentence(error.message), "bad");
+    if (open !== asked && isWork(asked.step)) toast(sentence(error.message), "bad");
   }
   refresh();
   redraw();
 }
+
+const isWork = ({ verb, fields = [] }) => verb && fields.every(({ type }) => type === "checkbox");
 
 function close(asked) {
   asked?.closing.abort();
@@ -65,24 +68,26 @@ export function dialog() {
 export function showDialog(element) {
   if (open && !element.open) element.showModal();
   else if (!open && element.open) element.close();
-  else if (open && !element.contains(document.activeElement)) element.querySelector("input, button").focus();
+  else if (open && !element.contains(document.activeElement)) element.querySelector("input:not([type=checkbox]), button").focus();
 }
 
 function content(asked) {
   const { title, step, progress, error } = asked;
-  const underWay = progress && step.verb && !step.fields;
+  const underWay = progress && isWork(step);
+  const hasNoCount = error && !step.verb;
   // The second half of a double click must not confirm a step that the first half brought up.
   const onclick = (event) => event.detail > 1 && event.preventDefault();
-  const go = { class: step.danger ? "destroy" : "primary", key: step.verb, "aria-disabled": progress && "true", onclick };
+  const go = { class: step.danger ? "destroy" : "primary", key: asked.steps, "aria-disabled": progress && "true", onclick };
   return form(
     "asking",
     (values) => run(asked, values),
     h("h2", { id: "asked" }, title),
-    h("p", { "aria-live": "polite" }, step.text),
+    step.warning && notice("warn", step.warning),
+    h("p", { "aria-live": "polite" }, hasNoCount ? "Nothing was done." : step.text),
     step.fields?.map(field),
     progress &&
       h("div.progress", h("progress", { value: progress.progress, "aria-label": "Progress" }), progress.count > 0 && `${count(progress.count)} so far`),
     error && failure(error),
-    buttons(button(underWay ? "Hide" : step.run ? (step.dismiss ?? "Cancel") : "Close", () => close(asked)), step.verb && h("button.button", go, step.verb)),
+    buttons(button(underWay ? "Hide" : step.run ? (step.dismiss ?? "Cancel") : "Close", () => close(asked)), (step.verb || hasNoCount) && h("button.button", go, step.verb ?? "Try again")),
   );
 }

@@ -4,7 +4,9 @@ const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const brief = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 const time = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
 const timeOnly = new Intl.DateTimeFormat("en", time);
-const withDay = new Intl.DateTimeFormat("en", { ...time, month: "short", day: "numeric" });
+const withDay = new Intl.DateTimeFormat("en", { ...time, year: "numeric", month: "short", day: "numeric", timeZoneName: "short" });
+
+export const ZONE = timeOnly.resolvedOptions().timeZone;
 
 export const count = (number) => whole.format(number);
 export const short = (number) => brief.format(number);
@@ -46,7 +48,7 @@ export function between(from, to) {
   return ms < 1000 ? `${ms} ms` : span(ms);
 }
 
-/** In the browser's time zone, with the day unless it is today. */
+/** In the browser's time zone, with the date and the zone unless it is today. */
 export function clock(stamp) {
   const date = new Date(stamp);
   return (date.toDateString() === new Date().toDateString() ? timeOnly : withDay).format(date);

@@ -1,7 +1,7 @@
 // Fields, forms, and filters that live in the URL.
 
 import { h } from "./dom.js";
-import { fromField, toField } from "./format.js";
+import { fromField, toField, ZONE } from "./format.js";
 import { redraw } from "./frames.js";
 import { icon } from "./icons.js";
 import { keep, refresh } from "./resources.js";
@@ -12,19 +12,23 @@ const PLAIN = { autocomplete: "off", autocapitalize: "off", spellcheck: "false" 
 
 /** `options` (pairs of value and label) makes it a select, and `rows` a text area. Times go in and come out as UTC stamps. */
 export function field({ label, hint, options, ...props }) {
+  if (props.type === "checkbox") return h("label.check", h("input", props), label);
   let control;
   if (options) control = h("select", props, options.map(([value, text]) => h("option", { value }, text)));
   else if (props.rows) control = h("textarea", { ...PLAIN, ...props });
   else if (props.type === "datetime-local") control = h("input", { ...props, step: 1, max: "9000-01-01T00:00", value: toField(props.value) });
-  else control = h("input", { ...PLAIN, ...props });
-  return h("div.field", { class: props.type === "datetime-local" && "when" }, h("label", h("span", label), control), hint && h("small", hint));
+  else control = h("input", { ...PLAIN, ...props, "data-given": props.value });
+  const isTime = props.type === "datetime-local";
+  return h("div.field", { class: isTime && "when" }, h("label", h("span", label, isTime && ` (${ZONE})`), control), hint && h("small", hint));
 }
 
-/** `onSubmit` gets the fields that are filled in. */
+/** `onSubmit` gets the fields that are filled in. A typed line loses the spaces around it; a name that a link gave keeps them. */
 export function form(kind, onSubmit, ...content) {
   const onsubmit = (event) => {
     event.preventDefault();
-    const filled = [...event.target.elements].filter(({ name, value }) => name && value);
+    for (const input of event.target.elements) if (input.type === "text" && input.value !== input.dataset.given) input.value = input.value.trim();
+    if (!event.target.reportValidity()) return;
+    const filled = [...event.target.elements].filter(({ name, value, type, checked }) => name && value && (type !== "checkbox" || checked));
     onSubmit(Object.fromEntries(filled.map(({ name, type, value }) => [name, type === "datetime-local" ? fromField(value) : value])));
   };
   return h("form", { class: kind, onsubmit }, content);

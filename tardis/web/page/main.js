@@ -3,11 +3,13 @@
 import { setToken, token } from "./api.js";
 import { closeDialog, dialog, showDialog } from "./dialog.js";
 import { h, patch } from "./dom.js";
+import { keepFocus } from "./focus.js";
 import { clock, now, sentence } from "./format.js";
 import { drawWith, redraw } from "./frames.js";
 import { icon } from "./icons.js";
 import { button, card, empty, heading, loaded, notice } from "./parts.js";
 import { follow, forgetAll, load, refresh, sweep } from "./resources.js";
+import { may, rights } from "./rights.js";
 import { link, route } from "./routes.js";
 import { toasts } from "./toast.js";
 import { client } from "./views/client.js";
@@ -21,6 +23,7 @@ import { search } from "./views/search.js";
 import { searchBox } from "./views/search-box.js";
 import { tail } from "./views/tail.js";
 import { trace } from "./views/trace.js";
+import { arrive, forgetVisits, restore } from "./visits.js";
 
 const SECTIONS = [
   { path: "", label: "Overview", symbol: "overview", view: overview },
@@ -29,7 +32,7 @@ const SECTIONS = [
   { path: "schedules", label: "Schedules", symbol: "clock", view: schedules, shown: (status) => Boolean(status?.clients.some((client) => client.schedules)) },
   { path: "events", label: "Events", symbol: "search", view: search },
   { path: "tail", label: "Live tail", symbol: "pulse", view: tail },
-  { path: "publish", label: "Publish", symbol: "send", view: publish },
+  { path: "publish", label: "Publish", symbol: "send", view: publish, shown: () => may("publish") },
 ];
 
 const root = document.getElementById("console");
@@ -38,10 +41,12 @@ let wasBarred = false;
 
 function draw() {
   const { path, parts } = route();
+  const visit = arrive();
   const status = follow("v1/status/stream", {}, {}, onStatus);
   const barred = [401, 403].includes(status.error?.status);
   const moved = drawnPath !== null && drawnPath !== path;
   if (moved || barred) closeDialog();
+  if (barred) forgetVisits();
   status.lostAt = status.error ? (status.lostAt ?? now()) : null;
 
   patch(root, [barred ? login(status.error) : frame(status, path, parts), dialog(), toasts()]);
@@ -52,6 +57,8 @@ function draw() {
     scrollTo(0, 0);
     focusView();
   }
+  if (visit) restore(visit);
+  keepFocus();
   if (barred && !wasBarred) root.querySelector("input").focus();
   wasBarred = barred;
   drawnPath = path;
@@ -80,7 +87,7 @@ function frame(status, path, parts) {
       ),
       status.error && notice("bad", lost(status)),
     ),
-    h("main", { key: path, tabindex: -1, class: status.error && "stale" }, loaded({ data: status.data }, (data) => view(parts, data))),
+    h("main", { key: path, tabindex: -1, class: status.error && "stale" }, loaded({ data: rights().data && status.data }, (data) => view(parts, data))),
   ];
 }
 
@@ -113,6 +120,7 @@ const focusView = () => root.querySelector("main").focus({ preventScroll: true }
 
 function signOut() {
   setToken(null);
+  forgetVisits();
   forgetAll();
 }
 

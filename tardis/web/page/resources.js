@@ -9,11 +9,13 @@ const RETRY = 1000;
 const REST = 5;
 
 const held = new Map();
+let recalled = new Map();
 
 /** The state kept under `key`, which starts as `initial`. `run(state, signal)` may keep it up to date. */
 export function keep(key, initial, run) {
-  if (!held.has(key)) start(held.set(key, { state: initial, run }).get(key));
+  if (!held.has(key)) start(held.set(key, { state: recalled.get(key) ?? initial, run }).get(key));
   const resource = held.get(key);
+  recalled.delete(key);
   resource.asked = true;
   return resource.state;
 }
@@ -29,7 +31,18 @@ export function sweep() {
   }
 }
 
+/** All that the last drawing asked for, by key. */
+export const states = () => new Map([...held].map(([key, { state }]) => [key, state]));
+
+/** Has what is asked for next go on from these earlier `states`. */
+export function recall(earlier) {
+  recalled = earlier;
+  for (const [key, resource] of held) resource.asked = !earlier.has(key) || earlier.get(key) === resource.state;
+  sweep();
+}
+
 export function forgetAll() {
+  recalled = new Map();
   for (const resource of held.values()) resource.asked = false;
   sweep();
   redraw();
@@ -37,7 +50,11 @@ export function forgetAll() {
 
 /** Loads everything again at once, as after an action. Streams need no help. */
 export function refresh() {
-  for (const [key, resource] of held) if (key.startsWith("load ")) start(resource);
+  for (const [key, resource] of held) {
+    if (!key.startsWith("load ")) continue;
+    resource.state.isLoaded = false;
+    start(resource);
+  }
 }
 
 function start(resource) {
@@ -52,9 +69,10 @@ document.addEventListener("visibilitychange", () => held.forEach(start));
 export function load(path, query, { every, read = get } = {}) {
   return keep(`load ${path} ${JSON.stringify(query)}`, {}, (state, signal) =>
     repeat(state, signal, async () => {
+      if (state.isLoaded && !every) return; // Going back, or showing the tab, must not change what was being read.
       const began = performance.now();
       const data = await read(path, query, signal);
-      Object.assign(state, { data, error: null });
+      Object.assign(state, { data, error: null, isLoaded: true });
       return every && Math.max(every(data), REST * (performance.now() - began));
     }),
   );

@@ -32,8 +32,9 @@ export function linkHere(changes) {
 
 /** For a filter that follows each key: the Back button should not have to undo every letter. */
 export function adjust(changes) {
-  history.replaceState(null, "", linkHere(changes));
+  history.replaceState(history.state, "", linkHere(changes));
   redraw();
 }
 
 addEventListener("hashchange", redraw);
+addEventListener("popstate", redraw);

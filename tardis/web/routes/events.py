@@ -11,8 +11,10 @@ from starlette.responses import Response
 from tardis.core.clock import stamp
 from tardis.core.settlement import Reports, Settlement
 from tardis.core.submission import Submission
+from tardis.engine.operator import Operator
 from tardis.engine.router import Router
 from tardis.errors import Refusal
+from tardis.operations.removal import unsubscribe
 from tardis.records import Json
 from tardis.web import models
 from tardis.web.access import Access, Rights
@@ -22,6 +24,7 @@ from tardis.web.middleware import rights_of
 from tardis.web.parsing import ON_THE_LOOP, by_size
 from tardis.web.queries import Publishing, read_query
 from tardis.web.replies import reply, stored
+from tardis.web.routes.jobs import Jobs
 from tardis_client.protocol import check_client_id, check_name
 from tardis_client.protocol.events import EVENT_FIELDS
 
@@ -33,7 +36,9 @@ class EventRoutes:
 
     tag = "events"
 
-    def __init__(self, router: Router, access: Access, bodies: Bodies) -> None:
+    def __init__(self, router: Router, operator: Operator, access: Access, bodies: Bodies, jobs: Jobs) -> None:
+        self._operator = operator
+        self._jobs = jobs
         self._router = router
         self._access = access
         self._bodies = bodies
@@ -129,8 +134,9 @@ class EventRoutes:
             rights_of(request).administer()
         for pattern in body.types:
             rights_of(request).subscribe(pattern)
-        discarded = await stored(self._router.unsubscribe(client_id, body.types, discard=body.discard))
-        return reply({"discarded": discarded})
+        client = self._operator.known_client(client_id)
+        job = unsubscribe(self._router, self._operator, client, body.types, discard=body.discard, dry_run=body.dry_run)
+        return await self._jobs.answer_briefly(request, job)
 
     async def _settle(self, client_id: str, reports: Reports) -> Response:
         answer = Settlement()

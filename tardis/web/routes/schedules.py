@@ -4,14 +4,17 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from tardis.core.client import ClientId
-from tardis.core.schedules import tick_id
 from tardis.engine.operator import Operator
 from tardis.engine.router import Router
 from tardis.errors import Refusal
+from tardis.operations.removal import unsubscribe
+from tardis.operations.schedule_actions import run_schedule
 from tardis.operations.schedules import every_schedule
-from tardis.operations.work import log
+from tardis.web import queries
+from tardis.web.bodies import Bodies
 from tardis.web.middleware import rights_of
-from tardis.web.replies import reply, stored
+from tardis.web.replies import reply
+from tardis.web.routes.jobs import Jobs
 from tardis_client.protocol.schedules import tick_type
 
 
@@ -20,9 +23,11 @@ class ScheduleRoutes:
 
     tag = "schedules"
 
-    def __init__(self, router: Router, operator: Operator) -> None:
+    def __init__(self, router: Router, operator: Operator, bodies: Bodies, jobs: Jobs) -> None:
         self._router = router
         self._operator = operator
+        self._bodies = bodies
+        self._jobs = jobs
 
     async def list(self, request: Request) -> Response:
         if not (rights := rights_of(request)).token.clients:
@@ -32,16 +37,14 @@ class ScheduleRoutes:
         return reply({"schedules": [each for each in schedules if rights.may_see(each["client"])]})
 
     async def run(self, request: Request) -> Response:
-        client, event_type = self._schedule(request)
-        tick, is_new = await stored(self._operator.run_schedule(client, event_type))
-        log.info("the schedule %r was run out of turn", event_type)
-        return reply({"id": tick_id(event_type, tick["at"]), **tick, "new": is_new})
+        body, (client, event_type) = await self._bodies.read(request, queries.DryRun), self._schedule(request)
+        job = run_schedule(self._operator, client, event_type, dry_run=body.dry_run)
+        return await self._jobs.answer_briefly(request, job)
 
     async def remove(self, request: Request) -> Response:
-        client, event_type = self._schedule(request)
-        discarded = await stored(self._router.unsubscribe(client.name, [event_type], discard=True))
-        log.info("the schedule %r was removed", event_type)
-        return reply({"discarded": discarded})
+        body, (client, event_type) = await self._bodies.read(request, queries.DryRun), self._schedule(request)
+        job = unsubscribe(self._router, self._operator, client, [event_type], discard=True, dry_run=body.dry_run)
+        return await self._jobs.answer_briefly(request, job)
 
     def _schedule(self, request: Request) -> tuple[ClientId, str]:
         """The client id in the path, and the type of the ticks of the schedule that it names."""

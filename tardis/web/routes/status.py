@@ -73,6 +73,9 @@ class StatusRoutes:
         self._inspector.require_serving()
         return EventSourceResponse(self._tail_messages(rights, query), ping=PING_EVERY, sep="\n")
 
+    async def token(self, request: Request) -> Response:
+        return reply(rights_of(request).token.model_dump(exclude={"hash"}))
+
     async def metrics(self, request: Request) -> Response:
         rights_of(request).view()
         return Response(await self._metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)

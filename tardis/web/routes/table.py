@@ -228,6 +228,15 @@ ENDPOINTS: dict[type[RouteGroup], list[Endpoint]] = {
             is_job=True,
         ),
         Endpoint(
+            "confirm",
+            "POST /v1/plans/{id}",
+            OperationRoutes.confirm,
+            "Do what a dry run counted, once",
+            "Confirmed",
+            queries.Confirm,
+            is_job=True,
+        ),
+        Endpoint(
             "backup",
             "GET /v1/backup",
             OperationRoutes.backup,
@@ -250,6 +259,7 @@ ENDPOINTS: dict[type[RouteGroup], list[Endpoint]] = {
         Endpoint(
             "tail", "GET /v1/tail", StatusRoutes.tail, "Events as they are published", "Passed", queries.Tail, STREAM
         ),
+        Endpoint("token", "GET /v1/token", StatusRoutes.token, "What the request's token may do", "TokenRights"),
         Endpoint("metrics", "GET /metrics", StatusRoutes.metrics, "Prometheus metrics", media_type="text/plain"),
         Endpoint("ready", "GET /healthz", StatusRoutes.healthz, "Whether pulls and acks work", "Health"),
         Endpoint("alive", "GET /livez", StatusRoutes.livez, "Whether the process answers", "Alive"),

@@ -5,6 +5,7 @@ import { ago, between, indentJson } from "../format.js";
 import { icon } from "../icons.js";
 import { button, buttons, card, copyButton, empty, heading, loaded, moment, name, notice } from "../parts.js";
 import { keep } from "../resources.js";
+import { may } from "../rights.js";
 import { link } from "../routes.js";
 import { flowLink, revision, stampOf, wholeRun } from "./data.js";
 import { crumbs, facts, noWorker, statusBadge, stepCard, withRevision } from "./flow-parts.js";
@@ -18,7 +19,7 @@ export function run(status, app, flow, key) {
   const document = run?.revision && revision(app, run.revision).data?.document;
   const above = crumbs(app, h("a", { href: flowLink(app, flow) }, flow));
   return [
-    heading(name(key), { above, below: run && standing(run), aside: run && !run.ended && actions(app, run, document) }),
+    heading(name(key), { above, below: run && standing(run), aside: run && !run.ended && may("publish", `flows.${app}.run.*`) && actions(app, run, document) }),
     run && !run.ended && noWorker(status, app),
     loaded(found, () => (run ? details(app, run, document) : card(null, {}, empty("No such run", "It has not started, or is no longer kept. If it starts, it appears here.")))),
   ];

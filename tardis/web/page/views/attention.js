@@ -11,8 +11,10 @@ const KINDS = {
   dead: { tone: "bad", symbol: "cross", tab: "dead" },
   blocked_key: { tone: "warn", symbol: "lock" },
   failing: { tone: "warn", symbol: "again", tab: "pending", query: { state: "failing" } },
+  hanging: { tone: "warn", symbol: "clock", tab: "pending", query: { state: "in_flight" } },
   no_nodes: { tone: "warn", symbol: "power" },
   undeclared: { tone: "warn", symbol: "warning" },
+  stalled: { tone: "warn", symbol: "power", tab: "pending" },
   schedule: { tone: "warn", symbol: "clock" },
   growing: { tone: "warn", symbol: "rising", tab: "pending" },
   paused: { tone: "info", symbol: "pause" },
@@ -22,15 +24,15 @@ const KINDS = {
 export function attention({ attention: items, attention_more: more }) {
   const aside = items.length > 0 && badge(KINDS[items[0].kind].tone, count(items.length + more));
   const list = h("ul", items.map(item), more > 0 && h("li.rest", `And ${count(more)} more.`));
-  const calm = h("div.empty.good", icon("check"), h("strong", "All is well"), h("p", "No failures, dead letters or growing backlogs."));
+  const calm = h("div.empty.good", icon("check"), h("strong", "All is well"), h("p", "Nothing fails, hangs or waits for nobody."));
   return card("Needs attention", { aside, kind: "attention" }, items.length ? list : calm);
 }
 
 function item({ kind, client, type, message }) {
   const { tone, symbol, tab, query } = KINDS[kind];
-  const href = client ? clientLink(client, tab, query) : type && link(["events"], { type });
-  const content = [h("span.symbol", { class: tone }, icon(symbol)), h("span", h("strong", client ?? type ?? "Storage"), " ", h("span", message))];
-  return h("li", { key: `${kind} ${client ?? type} ${kind === "schedule" ? message : ""}` }, h("a", { href }, content, href && icon("next")));
+  const href = client ? clientLink(client, tab, query) : type ? link(["events"], { type }) : kind === "untaken" && link(["delayed"], { no_subscriber: true });
+  const content = [h("span.symbol", { class: tone }, icon(symbol)), h("span", h("strong", client ?? type ?? (href ? "Delayed events" : "Storage")), " ", h("span", message))];
+  return h("li", { key: `${kind} ${client ?? type} ${["schedule", "blocked_key", "stalled"].includes(kind) ? message.replace(/[\d,]+ /g, "") : ""}` }, h("a", { href }, content, href && icon("next")));
 }
 
 /** Losses come first and apart, so that later harmless repairs cannot push them out of sight. */

@@ -1,12 +1,13 @@
 // One client id: its counts, nodes and subscriptions, and what can be done to it.
 
-import { pause, remove, replay, resume, unsubscribe } from "../actions.js";
+import { pause, remove, replay, resumeButton, unsubscribe } from "../actions.js";
 import { clientPath } from "../api.js";
 import { h } from "../dom.js";
 import { age, ago, count, short, some } from "../format.js";
 import { icon } from "../icons.js";
-import { badge, button, buttons, card, empty, figure, heading, loaded, name, notice, table, tile } from "../parts.js";
+import { badge, button, buttons, card, empty, figure, heading, loaded, name, none, notice, table, tile } from "../parts.js";
 import { load } from "../resources.js";
+import { isAdmin, mayHandle } from "../rights.js";
 import { clientLink, link } from "../routes.js";
 import { condition, UNDECLARED } from "./clients.js";
 import { errorLine, eventCell } from "./event-parts.js";
@@ -26,7 +27,7 @@ export function client(status, id, tab) {
   const list = ["pending", "dead"].includes(tab) ? tab : null;
   const tabLink = (to, label, number) => h("a", { href: clientLink(id, to), "aria-current": to === list && "page" }, label, number > 0 && [" ", badge(to === "dead" ? "bad" : "quiet", short(number))]);
   const subscribes = found.subscriptions.length > 0;
-  const aside = buttons(
+  const aside = isAdmin() && buttons(
     subscribes && !found.paused.includes("*") && button([icon("pause"), "Pause"], () => pause(id)),
     subscribes && button([icon("again"), "Replay"], () => replay(id)),
     button([icon("bin"), "Remove"], () => remove(id, found.delayed), "danger"),
@@ -34,7 +35,9 @@ export function client(status, id, tab) {
   return [
     heading(name(id), { above, aside, below: h("span.chips", `${some(found.nodes, "node")} · ${some(found.subscriptions.length, "subscription")}`, condition(found)) }),
     found.paused.map((pattern) =>
-      notice("info", ["Delivery is paused for ", pattern === "*" ? "all types" : name(pattern), ". Events go on collecting."], button([icon("play"), "Resume"], () => resume(id, pattern), "small")),
+      found.unmatched_pauses.includes(pattern)
+        ? notice("warn", ["The pause of ", name(`“${pattern}”`), " matches no type that this client id has received. Other types are still delivered."], resumeButton(id, pattern))
+        : notice("info", ["Delivery is paused for ", pattern === "*" ? "all types" : name(pattern), ". Events go on collecting."], resumeButton(id, pattern)),
     ),
     counts(found),
     h("nav.tabs", { "aria-label": "Parts of this client id" }, tabLink(null, "Summary"), tabLink("pending", "Pending", found.pending), tabLink("dead", "Dead letters", found.dead)),
@@ -48,7 +51,7 @@ function counts(client) {
     tile("Published", count(client.published), some(Object.keys(client.publishes).length, "type")),
     tile("Delivered", count(client.delivered), `${count(client.failed)} failed${client.expired ? ` · ${short(client.expired)} expired` : ""}`),
     tile("Acked", count(client.acked), `${count(client.in_flight)} in flight`),
-    tile("Pending", count(client.pending), `${short(client.backing_off)} to retry · ${short(client.delayed)} delayed`),
+    tile("Pending", count(client.pending), `${short(client.failing)} failing · ${short(client.delayed)} delayed`),
     tile("Oldest pending", client.oldest_pending_at ? age(client.oldest_pending_at) : "–", client.oldest_pending_at ? "since it was due" : "nothing is waiting"),
     tile("Dead letters", count(client.dead), client.dead ? "to resend or discard" : "none set aside", { tone: client.dead && "bad" }),
   );
@@ -70,15 +73,16 @@ function summary(client) {
 
 function blockedKeys({ id, blocked_keys }) {
   const behind = ({ key, waiting }) => h("a", { href: clientLink(id, "pending", { key }) }, count(waiting), waiting >= LINE_COUNTED && "+");
+  const why = ({ event, node, since }) => h("div", event?.last_failure && errorLine(event), node && h("div", `Running for ${age(since)} on `, name(node)));
   const columns = [
     { label: "Key", kind: "lead", cell: ({ key }) => h("span.name.strong", key) },
-    { label: "Blocked by", kind: "wide", cell: ({ event }) => eventCell(event) },
-    { label: "Last error", kind: "wide", cell: ({ event }) => errorLine(event) },
-    { label: "Attempts", kind: "number", cell: ({ event }) => figure(event.attempts) },
+    { label: "Blocked by", kind: "wide", cell: ({ event, seq }) => (event ? eventCell(event) : [`seq ${seq}`, h("small", "No longer pending")]) },
+    { label: "Why", kind: "wide error", cell: why },
+    { label: "Attempts", kind: "number", cell: ({ event }) => (event ? figure(event.attempts) : none()) },
     { label: "Behind it", kind: "number", cell: behind },
   ];
-  const aside = h("small", "Later events of a key wait until the failing one is acked, made dead or discarded.");
-  return card("Blocked keys", { aside }, table("blocked", columns, blocked_keys, ({ event }) => event.seq));
+  const aside = h("small", "Later events of a key wait until the first is acked, made dead or discarded, and no node is running it.");
+  return card("Blocked keys", { aside }, table("blocked", columns, blocked_keys, ({ seq }) => seq));
 }
 
 function subscriptions({ id, subscriptions, undeclared, paused, max_attempts, limits }) {
@@ -90,8 +94,8 @@ function subscriptions({ id, subscriptions, undeclared, paused, max_attempts, li
   ];
   const actions = (pattern) =>
     buttons(
-      paused.includes(pattern) ? button("Resume", () => resume(id, pattern), "small") : button("Pause", () => pause(id, pattern), "small"),
-      button("Unsubscribe", () => unsubscribe(id, pattern), "small danger"),
+      paused.includes(pattern) ? resumeButton(id, pattern) : isAdmin() && button("Pause", () => pause(id, pattern), "small"),
+      mayHandle(id, pattern) && button("Unsubscribe", () => unsubscribe(id, pattern), "small danger"),
     );
   const columns = [
     { label: "Type", kind: "lead", cell: about },

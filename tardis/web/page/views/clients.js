@@ -14,7 +14,7 @@ export const UNDECLARED = "No live node declares this subscription, so its event
 
 export function clients(all) {
   const { q = "", sort, page } = route().query;
-  const wanted = q.toLowerCase();
+  const wanted = q.trim().toLowerCase();
   const has = (text) => text.toLowerCase().includes(wanted);
   const found = all.filter((client) => has(client.id) || client.subscriptions.some(has) || Object.keys(client.publishes).some(has));
   const order = Object.hasOwn(COUNTS, sort) ? sort : null;
@@ -54,8 +54,9 @@ const identity = (client) => h("div.chips", h("a.name.strong", { href: clientLin
 /** Nothing, when there is nothing to say. */
 export function condition(client) {
   return [
-    client.paused.length > 0 && badge("info", client.paused.includes("*") ? "Paused" : "Partly paused"),
-    client.backing_off > 0 && badge("warn", "Failing"),
+    client.paused.length > client.unmatched_pauses.length && badge("info", client.paused.includes("*") ? "Paused" : "Partly paused"),
+    client.failing > 0 && badge("warn", "Failing"),
+    client.hanging > 0 && badge("warn", "Slow or hung"),
     client.limited > 0 && badge("info", "At a limit"),
     client.catching_up && badge("info", "Catching up"),
   ];

@@ -28,9 +28,10 @@ export const STATES = {
 export const stateBadge = (state) => badge(...STATES[state]);
 
 /** What an unfinished event is waiting for, where the state alone does not say. */
-export function waitingFor(id, { state, node, due, behind, limit }) {
+export function waitingFor(id, { state, node, due, behind, held_by, limit }) {
   if (limit) return limitWords(limit);
   if (state === "in_flight") return ["on ", name(node)];
+  if (held_by) return [`behind seq ${behind}, which is no longer pending but still runs on `, h("a.name", { href: clientLink(id) }, held_by)];
   if (state === "blocked") return ["behind ", h("a", { href: clientLink(id, "pending", { seq: behind }) }, `seq ${behind}`)];
   return due && `${state === "delayed" ? "due" : "next try"} ${dueIn(due)}`;
 }

@@ -53,7 +53,7 @@ function listCard(id, list, path, columns) {
     { aside: page.data?.events.length > 0 && buttons(listButtons(id, list, asBody(filter))) },
     filters(fields, "Filter"),
     loaded(page, ({ events, next }) => [
-      events.length ? table("held", columns, events, ({ seq }) => seq) : empty(isNarrowed ? `No ${noun} matches` : `No ${noun}s`),
+      events.length ? table("held", columns.filter(({ kind }) => kind !== "key" || events.some(({ key, group }) => key || group)), events, ({ seq }) => seq) : empty(isNarrowed ? `No ${noun} matches` : `No ${noun}s`),
       (events.length > 0 || cursor) && pager(`${some(events.length, noun)} shown, oldest first`, ["First page", cursor && linkHere({ cursor: null })], ["Next", next !== null && linkHere({ cursor: next })]),
     ]),
   );
@@ -67,7 +67,7 @@ function asBody({ id, seq, older_than, ...same }) {
 const FIRST_COLUMNS = [
   { label: "Event", kind: "lead", cell: eventCell },
   { label: "Published", kind: "time", cell: ({ published_at }) => (published_at ? moment(published_at) : none()) },
-  { label: "Key", cell: (event) => [keyCell(event), event.group && h("small", "group ", h("span.name", event.group))] },
+  { label: "Key", kind: "key", cell: (event) => [keyCell(event), event.group && h("small", "group ", h("span.name", event.group))] },
 ];
 const DELAYED_COLUMNS = [
   ...FIRST_COLUMNS,
@@ -83,7 +83,7 @@ function columns(id, list) {
     ...FIRST_COLUMNS,
     list === "pending" && { label: "State", kind: "state", cell: (event) => [stateBadge(event.state), h("small", waitingFor(id, event))] },
     { label: "Attempts", kind: "number", cell: ({ attempts }) => figure(attempts) },
-    { label: "Last error or payload", kind: "wide payload", cell: (event) => (event.error ? errorLine(event) : payloadCell(event)) },
+    { label: "Last error or payload", kind: "wide payload error", cell: (event) => (event.error ? errorLine(event) : payloadCell(event)) },
     { label: "Actions", kind: `actions ${list}`, cell: (event) => buttons(eventButtons(id, event)) },
   ].filter(Boolean);
 }

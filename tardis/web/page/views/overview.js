@@ -20,7 +20,7 @@ const BACKLOG = [{ name: "pending", label: "Pending", tone: "violet" }];
 
 export function overview(status) {
   const { totals, disk } = status;
-  const isNew = !totals.published && !totals.pending && !totals.delivered;
+  const isNew = status.last_seq === 0;
   const facts = [status.shards && `Shard ${status.shard} of ${status.shards}`, `Up for ${age(status.started_at)}`, some(totals.nodes, "node"), disk.history_from && `history from ${clock(disk.history_from)}`, `version ${status.version}`];
   return [
     heading("Overview", { below: facts.filter(Boolean).join(" · "), aside: delayedLinks(status.delayed) }),

@@ -6,29 +6,31 @@ import { sentence } from "../format.js";
 import { field, form } from "../forms.js";
 import { redraw } from "../frames.js";
 import { icon } from "../icons.js";
-import { card, failure, heading, notice } from "../parts.js";
+import { card, empty, failure, heading, notice } from "../parts.js";
+import { actionButton } from "../plans.js";
 import { keep } from "../resources.js";
-import { link, route, traceLink } from "../routes.js";
+import { may } from "../rights.js";
+import { route, traceLink } from "../routes.js";
 import { recipients } from "./event-parts.js";
+import { readHeaders } from "./headers.js";
 
 const SUGGESTED = 200;
 
-function readHeaders(text) {
-  const read = (line) => {
-    const [, name, value] = line.match(/^([^:]+):(.*)$/) ?? [];
-    if (!name) throw new Error(`write each header as name: value; "${line}" is not one`);
-    return [name.trim(), value.trim()];
-  };
-  return Object.fromEntries(text.split("\n").filter((line) => line.trim()).map(read));
-}
-
-async function send(state, { payload = "", delay, headers, ...names }) {
+/** What was sent keeps its event id until a field is changed, so that sending it again stores nothing new. */
+async function send(state, values) {
   if (state.sending) return;
-  Object.assign(state, { sending: true, receipt: null, error: null });
+  const { payload = "", delay, headers, ...names } = values;
+  const isRepeat = state.sent === JSON.stringify(values);
+  if (isRepeat && state.receipt) {
+    state.receipt.duplicate = true;
+    return redraw();
+  }
+  if (!isRepeat) Object.assign(state, { sent: JSON.stringify(values), id: `console-${crypto.getRandomValues(new BigUint64Array(1))[0].toString(36)}` });
+  Object.assign(state, { sending: true, receipt: null, error: null, hasOwnId: Boolean(names.id) });
   redraw();
   try {
     state.isDelayed = Number(delay) > 0;
-    state.receipt = await post("v1/events", { ...names, payload, delay: delay && Number(delay), headers: headers && readHeaders(headers) });
+    state.receipt = await post("v1/events", { id: state.id, ...names, payload, delay: delay && Number(delay), headers: headers && readHeaders(headers) });
   } catch (error) {
     state.error = error;
   }
@@ -36,7 +38,16 @@ async function send(state, { payload = "", delay, headers, ...names }) {
   redraw();
 }
 
+function another(state) {
+  const again = () => {
+    state.sent = null;
+    document.querySelector(".compose form").requestSubmit();
+  };
+  return state.receipt && !state.hasOwnId && actionButton("Publish another", again);
+}
+
 export function publish(status) {
+  if (!may("publish")) return [heading("Publish"), card(null, {}, empty("This token may not publish", "Sign in with one that has this right."))];
   const state = keep("publish", {});
   state.types ??= [...new Set(status.clients.flatMap((client) => Object.keys(client.publishes)))].sort().slice(0, SUGGESTED);
   return [
@@ -61,9 +72,9 @@ export function publish(status) {
           h("div.pair", field({ name: "delay", label: "Delay in seconds", type: "number", min: 0, step: "any", placeholder: "0" }), field({ name: "publisher", label: "Publisher", placeholder: "http" })),
           h("div.pair", field({ name: "timer", label: "Timer", placeholder: "Optional" }), field({ name: "expires", label: "Expires after", placeholder: "Never, or like 10m" })),
           field({ name: "group", label: "Group", placeholder: "Optional", hint: "Groups, such as tenants, take turns." }),
-          field({ name: "headers", label: "Headers", rows: 3, placeholder: "name: value, one a line" }),
+          field({ name: "headers", label: "Headers", rows: 3, placeholder: "name: value, one a line; or a JSON object" }),
         ),
-        h("footer", h("button.button.primary", { "aria-disabled": state.sending && "true" }, icon("send"), "Publish"), h("div", { role: "status" }, outcome(state))),
+        h("footer", h("button.button.primary", { "aria-disabled": state.sending && "true" }, icon("send"), "Publish"), h("div", { role: "status" }, outcome(state)), another(state)),
       ),
     ),
   ];
@@ -71,7 +82,7 @@ export function publish(status) {
 
 function outcome({ receipt, error, isDelayed }) {
   if (error && [0, 500, 502, 503, 504].includes(error.status)) {
-    return notice("bad", [`${sentence(error.message)} The event may have been stored: `, h("a", { href: link(["events"]) }, "look for it"), " before you publish again."]);
+    return notice("bad", `${sentence(error.message)} The event may have been stored. Press Publish again: it has the same id, so it is stored only once.`);
   }
   if (!receipt) return error && failure(error);
   const trace = h("a", { href: traceLink(receipt) }, "See its trace");

@@ -1,13 +1,14 @@
 // @ts-check
 // Every schedule, with its last result and its next time.
 
-import { atOnce } from "../actions.js";
-import { clientPath, post } from "../api.js";
-import { ask } from "../dialog.js";
+import { removeSchedule } from "../actions.js";
+import { clientPath } from "../api.js";
 import { h } from "../dom.js";
-import { ago, dueIn, some } from "../format.js";
-import { badge, button, buttons, card, empty, heading, loaded, moment, name, none, table } from "../parts.js";
+import { ago, dueIn } from "../format.js";
+import { badge, buttons, card, empty, heading, loaded, moment, none, table } from "../parts.js";
+import { actionButton, atOnce } from "../plans.js";
 import { load } from "../resources.js";
+import { may } from "../rights.js";
 import { clientLink, traceLink } from "../routes.js";
 import { stateBadge } from "./event-parts.js";
 import { duration } from "./limits.js";
@@ -81,16 +82,9 @@ function nextTick({ next_at, overdue }) {
 
 /** @param {Schedule} schedule */
 function actions(schedule) {
-  const send = (/** @type {string} */ action) =>
-    post(clientPath(schedule.client, `schedules/${encodeURIComponent(schedule.name)}/${action}`), {});
-  const run = async () =>
-    (await send("run")).new ? `Published a tick of ${schedule.name}.` : "The last tick is unfinished, so no other was published.";
-  const remove = () =>
-    ask("Remove this schedule?", {
-      text: [name(schedule.name), " will tick no more, and its unfinished ticks and dead letters are discarded."],
-      verb: "Remove",
-      danger: true,
-      run: async () => `Removed ${schedule.name}, and discarded ${some((await send("remove")).discarded, "tick")}.`,
-    });
-  return buttons(button("Run now", () => atOnce(run), "small"), !schedule.declared && button("Remove", remove, "small danger"));
+  const path = clientPath(schedule.client, `schedules/${encodeURIComponent(schedule.name)}`);
+  const done = (/** @type {Record<string, unknown>} */ tick) => (tick.new ? `Published a tick of ${schedule.name}.` : "The last tick is unfinished, so no other was published.");
+  const run = actionButton("Run now", () => atOnce(`${path}/run`, {}, done), "small");
+  const remove = !schedule.declared && actionButton("Remove", () => removeSchedule(schedule.name, `${path}/remove`), "small danger");
+  return may("clients", schedule.client) && buttons(run, remove);
 }

@@ -1,43 +1,43 @@
 // Events as they are published. Watching subscribes to nothing.
 
 import { h } from "../dom.js";
+import { count, sentence } from "../format.js";
 import { chosen, filters } from "../forms.js";
 import { redraw } from "../frames.js";
 import { icon } from "../icons.js";
-import { badge, button, card, empty, heading, loaded } from "../parts.js";
-import { follow } from "../resources.js";
-import { eventTable, PREVIEW } from "./event-parts.js";
+import { badge, button, card, empty, heading, loaded, notice, pager } from "../parts.js";
+import { link } from "../routes.js";
+import { eventTable } from "./event-parts.js";
+import { KEPT, tailEvents } from "./tail-events.js";
 
-const KEPT = 100;
-const AT_ONCE = 25;
 const FIELDS = [{ name: "type", label: "Type", placeholder: "All types, or a pattern like invoice.*" }];
-
-function onEvents(state, { events, missed }, isFirst) {
-  state.missed ||= missed || (isFirst && Boolean(state.data));
-  state.data = [...events.reverse(), ...(state.data ?? [])].slice(0, KEPT);
-}
 
 /** Rows hold still for someone who is pointing at, reading or selecting them. */
 function isInUse() {
   const rows = document.querySelector("table.events tbody");
-  if (!rows) return false;
+  if (!rows) return true; // Someone has come back to them.
   const selection = getSelection();
   const pointed = matchMedia("(hover: hover)").matches && rows.matches(":hover");
   const selected = !selection.isCollapsed && rows.contains(selection.anchorNode);
   return pointed || selected || rows.matches(":focus-within") || rows.getBoundingClientRect().top < 0;
 }
 
-export function tail() {
-  const query = { types: chosen(FIELDS).type, newest: AT_ONCE, preview: PREVIEW };
-  const state = follow("v1/tail", query, { shown: [], paused: false }, onEvents);
+export function tail({ disk }) {
+  const { type } = chosen(FIELDS);
+  const state = tailEvents(type, disk.history_from);
   const held = state.paused || (state.shown.length > 0 && isInUse());
-  if (!held) state.shown = state.data ?? [];
+  const newer = (state.data ?? []).filter(({ seq }) => seq > (state.shown[0]?.seq ?? 0)).length;
+  if (!held && state.data) {
+    state.skipped ||= state.shown.length > 0 && newer > KEPT;
+    state.shown = state.data.slice(0, KEPT);
+  }
   const toggle = () => {
     state.paused = !state.paused;
     redraw();
   };
   const [tone, word] = state.paused ? ["warn", "Paused"] : held ? ["warn", "Held while you read"] : ["good", "Following"];
-  const about = state.missed ? "Some events were skipped; search finds them all." : `The newest ${KEPT} stay on the page.`;
+  const waiting = held && newer > 0 && `${newer > KEPT ? `Over ${KEPT}` : count(newer)} newer to come. `;
+  const about = [waiting, state.skipped ? "Some events were skipped, since they came too fast; search finds them." : `The newest ${KEPT} stay on the page.`];
   return [
     heading("Live tail", {
       below: "Events as they are published. Watching takes nothing from any client id.",
@@ -49,7 +49,10 @@ export function tail() {
       filters(FIELDS, "Watch"),
       loaded(state, () => [
         h("p.following", !state.error && badge(tone, word), h("small", about)),
-        state.shown.length ? eventTable(state.shown) : empty("Waiting for events", "The next one to be published shows here."),
+        state.gapError && notice("warn", `Some events may be missing here. ${sentence(state.gapError.message)} Trying again.`),
+        state.mayHaveLost && notice("warn", "Some events may be missing here: history from the time when this page was away is gone."),
+        state.shown.length ? eventTable(state.shown) : state.gapFrom ? empty("Looking for recent events…") : empty("Waiting for events", "There was none in the last hour. The next one shows here."),
+        state.shown.length > 0 && pager("Newest first", ["Search for earlier events", link(["events"], { type })]),
       ]),
     ),
   ];
