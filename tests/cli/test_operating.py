@@ -12,6 +12,7 @@ import pytest
 
 from tests.harness import TARDIS, environment, until, wait_for
 from tests.operations.service import Service, ids, trace
+from tests.web.peers import Node
 
 SETTINGS = {"delivery_retry_first": "1h", "delivery_retry_max": "1h", "storage_event_files": False}
 HOSTILE = "[red]\x1b[2J\x9b{x}"
@@ -161,6 +162,39 @@ def test_a_discard_asks_first_and_spares_what_arrives_meanwhile(service, shared_
     agreed.type("y")
     assert (agreed.end(), ids(service.listed("pending"))) == (0, [later])
     assert agreed.shows("Discarding") and agreed.shows("100%")
+
+
+def test_a_discard_spares_what_dies_while_it_asks_and_a_replay_what_is_acked(service, shared_router, terminal):
+    service.publish_many(3)
+    first, second, third = service.take(3)
+    service.fail([first], reject=True)
+    discard = terminal(shared_router, "dead", "discard", "--id", service.name)
+    wait_for(lambda: discard.shows("would discard 1 dead letter"))
+    service.fail([second], reject=True)
+    discard.type("y")
+    assert (discard.end(), ids(service.listed("dead"))) == (0, [second["id"]])
+    replay = terminal(shared_router, "replay", "--id", service.name, "--since", "1h", "--ask")
+    wait_for(lambda: replay.shows("would replay 1 event"))
+    service.ack([third])
+    replay.type("y")
+    assert (replay.end(), ids(service.pull())) == (0, [first["id"]])
+    assert replay.shows("includes 1 event that had been discarded")
+
+
+@pytest.mark.parametrize("command", ["remove", "unsubscribe"])
+def test_what_cannot_spare_a_new_event_asks_again(shared_router, name, terminal, command):
+    with Node(shared_router) as node:
+        node.greet(name).ask("declare", subscriptions=[{"type": name}])
+        node.ask("goodbye")
+    shared_router.publish(name)
+    screen = terminal(shared_router, command, "--id", name, *([name, "--ask"] if command == "unsubscribe" else []))
+    wait_for(lambda: screen.shows("and discard 1 "))
+    shared_router.publish(name)
+    screen.type("y")
+    wait_for(lambda: screen.shows("and discard 2 "))
+    assert shared_router.counts(name)["pending"] == 2
+    screen.type("y")
+    assert (screen.end(), shared_router.counts(name).get("subscriptions", [])) == (0, [])
 
 
 def test_replay_pause_resume_and_remove(service, run, name):

@@ -86,5 +86,11 @@ def test_an_id_lists_and_resends_only_the_types_that_its_token_covers(router):
     assert router.call(f"{BILLING}/dead/resend", {"dry_run": True}, token="billing")["count"] == 1
 
 
+def test_only_the_token_that_counted_can_confirm(router):
+    plan = router.call(f"{BILLING}/dead/discard", {"ids": [], "dry_run": True})["plan"]
+    answers = {token: status_of(router, f"/v1/plans/{plan}", b"{}", token) for token in RIGHTS}
+    assert answers == dict.fromkeys(RIGHTS, 409) | {"admin": 200}
+
+
 def test_a_refusal_does_not_tell_whether_another_id_exists(router):
     assert router.request("/v1/clients/nobody/dead", token="mail")[0] == 403

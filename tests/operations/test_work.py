@@ -91,21 +91,22 @@ def test_a_replay_gives_one_id_its_past_by_time_and_type_in_order(service, share
 
 
 def test_a_paused_type_collects_while_others_flow_and_a_resume_wakes_a_waiting_pull(service):
-    assert service.post("pause", types=["*.a"]) == {"paused": ["*.a"]}
+    assert service.post("pause", types=["*.a"])["paused"] == ["*.a"]
     held, flowing = service.publish("a"), service.publish("b")
     assert ids(service.pull()) == [flowing]
     assert service.refusal("resume", types=[f"{service.name}.a"])["code"] == "not_paused"
     with ThreadPoolExecutor(1) as pool:
         pulling = pool.submit(service.pull, wait=25, node="waiting")
         wait_for(lambda: service.counts()["nodes"] == 2)
-        assert service.post("resume") == {"paused": []}
+        assert service.post("resume") == {"paused": [], "resumed": ["*.a"]}
         assert ids(pulling.result()) == [held]
 
 
 def test_removing_an_id_tells_what_it_would_discard_and_leaves_other_ids_their_events(service, shared_router):
     other = Service(shared_router, f"{service.name}-other", service.pattern)
     dead, pending = service.bury(), service.publish_many(2)
-    assert service.post("remove", dry_run=True) == {"count": 3, "pending": 2, "dead": 1, "states": 0, "dry_run": True}
+    counted = service.post("remove", dry_run=True)
+    assert counted == {"count": 3, "pending": 2, "dead": 1, "states": 0, "dry_run": True, "plan": counted["plan"]}
     assert "2 pending events and 1 dead letters" in service.refusal("remove")["message"]
     assert service.post("remove", discard=True)["count"] == 3
     assert service.counts() == {}

@@ -144,6 +144,8 @@ def test_a_good_request_succeeds_with_the_described_answer(shared_router, api, n
         bodies["commit"] = {"lease": event["lease"], "emit": [{"type": name, "payload": {}}], "state": change}
         if operation.name != "commit":
             shared_router.call(f"/v1/clients/{name}/commit", bodies["commit"])
+    if operation.name == "confirm":
+        values["id"] = shared_router.call(f"/v1/clients/{name}/dead/resend", {"dry_run": True})["plan"]
     if operation.name == "resume":
         shared_router.call(f"/v1/clients/{name}/pause", {})
     body = {"body": bodies.get(operation.name, {}), "media_type": "application/json"} if method == "POST" else {}
@@ -166,7 +168,10 @@ def test_streams_progress_and_cloudevents_have_their_described_shapes(shared_rou
                     assert_fits(document, content[STREAM]["schema"], next(messages))
                     shared_router.publish(name)
         elif operation.is_job:
-            with opened(shared_router, path, b'{"dry_run": true}', Accept="application/x-ndjson") as lines:
+            body = b'{"dry_run": true}'
+            if operation.name == "confirm":
+                path, body = path + shared_router.call(f"/v1/clients/{name}/dead/resend", body)["plan"], b"{}"
+            with opened(shared_router, path, body, Accept="application/x-ndjson") as lines:
                 schema = content[lines.headers["content-type"]]["schema"]
                 steps = [json.loads(line) for line in lines]
                 assert_fits(document, {"items": schema, "minItems": 1}, steps)

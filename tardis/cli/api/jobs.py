@@ -61,10 +61,12 @@ def run_if_confirmed(
     body: dict[str, Any],
     doing: str,
     describe: Callable[[dict[str, Any]], str | None],
+    way_out: str = "",
 ) -> dict[str, dict[str, Any]]:
     """Count, ask, and do what was counted. If the router finds that the facts have changed, count and ask again.
 
-    `describe` words the total for `confirm`, or gives None if there is nothing to ask about.
+    `describe` words the total for `confirm`, or gives None if there is nothing to ask about. `way_out` is said before
+    asking again.
     """
     while True:
         counted = run(routers, path, body | {"dry_run": True}, "Counting")
@@ -75,7 +77,7 @@ def run_if_confirmed(
         except TardisError as error:
             if error.code != "stale_plan" or routers.is_list:
                 raise
-            say(f"Not done: {error}.")
+            say(f"Not done: {error}. {way_out}".strip())
 
 
 def total(results: Mapping[str, dict[str, Any]]) -> dict[str, Any]:

@@ -119,15 +119,18 @@ def remove(client_id: str, dry_run: bool, yes: bool, as_json: bool, url: str | N
     It says how many events that discards, and asks. Stop the id's nodes first.
     """
     path = _path(client_id, "remove")
+
+    def describe(counted: dict[str, Any]) -> str:
+        return f"remove {client_id!r} and discard {_held(counted)}"
+
     with RouterList(url) as routers:
         if dry_run:
             results = jobs.run(routers, path, {"dry_run": True}, "Counting")
         elif yes:
             results = jobs.run(routers, path, {"discard": True}, "Discarding")
         else:
-            results = jobs.run_if_confirmed(
-                routers, path, {}, "Discarding", lambda counted: f"remove {client_id!r} and discard {_held(counted)}"
-            )
+            way_out = "If events keep arriving, --yes discards all that it has by then."
+            results = jobs.run_if_confirmed(routers, path, {}, "Discarding", describe, way_out)
         words = f"Would remove {client_id!r} and discard" if dry_run else f"Removed {client_id!r} and discarded"
         _report(jobs.total(results), f"{words} {_held(jobs.total(results))}.", as_json)
 

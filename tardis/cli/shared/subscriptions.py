@@ -43,7 +43,8 @@ def end_if_confirmed(routers: RouterList, client_id: str, types: Sequence[str]) 
     def describe(counted: dict[str, Any]) -> str:
         return f"unsubscribe {client_id!r} and discard {some(counted['discarded'], 'event')}"
 
-    results = jobs.run_if_confirmed(routers, path, body, "Discarding", describe)
+    way_out = "If events keep arriving, --discard without --ask discards all that there are by then."
+    results = jobs.run_if_confirmed(routers, path, body, "Discarding", describe, way_out)
     return _ended(client_id, types, jobs.total(results)["discarded"])
 
 

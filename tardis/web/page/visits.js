@@ -20,8 +20,8 @@ const left = new Map();
 /** @type {{entry: string, path: string} | null} */
 let drawn = null;
 
-const fields = () => [.../** @type {NodeListOf<HTMLInputElement>} */ (document.querySelectorAll("main:not(.login) [name]"))];
-const disclosures = () => [.../** @type {NodeListOf<HTMLDetailsElement>} */ (document.querySelectorAll("main details"))];
+const fields = () => /** @type {HTMLInputElement[]} */ (Array.from(document.querySelectorAll("main:not(.login) [name]")));
+const disclosures = () => /** @type {HTMLDetailsElement[]} */ (Array.from(document.querySelectorAll("main details")));
 
 /** @returns {string} The name of the current entry in the browser's history. */
 function currentEntry() {

@@ -29,3 +29,12 @@ def rows(page):
 async def drawn(page):
     """Waits until whatever drawing was asked for has had its turn."""
     await page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+
+
+async def set_hidden(page, hidden):
+    """Hides or shows the tab, which a browser without a screen never does by itself."""
+    script = """value => {
+        Object.defineProperty(document, "hidden", {value, configurable: true});
+        document.dispatchEvent(new Event("visibilitychange"));
+    }"""
+    await page.evaluate(script, hidden)

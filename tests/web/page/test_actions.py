@@ -61,7 +61,7 @@ async def test_events_are_counted_and_confirmed_before_only_those_that_match_are
     await expect(page.get_by_text("No pending event matches")).to_be_visible()
     await page.get_by_role("link", name="Dead letters").click()
     await button(rows(page).filter(has_text="invoice.void"), "Discard").click()
-    await expect(dialog).to_contain_text("1 dead letter of billing will be discarded")
+    await expect(dialog).to_contain_text("(invoice.void, seq 3) of billing will be discarded")
     assert router.counts("billing")["dead"] == 3
     await button(dialog, "Discard").click()
     await expect(rows(page)).to_have_count(2)
@@ -91,7 +91,6 @@ async def test_a_client_id_is_paused_replayed_to_unsubscribed_and_removed(router
         await button(page.locator(".notice"), "Resume").click()
         await expect(page.get_by_text("Delivery is paused")).to_be_hidden()
         await button(orders, "Unsubscribe").click()
-        await button(dialog, "Unsubscribe").click()
         await expect(dialog).to_contain_text("still declares")
         await button(dialog, "Cancel").click()
 
@@ -103,7 +102,6 @@ async def test_a_client_id_is_paused_replayed_to_unsubscribed_and_removed(router
     await expect(page.get_by_role("status")).to_have_text("Replayed 3 events.")
 
     await button(orders, "Unsubscribe").click()
-    await button(dialog, "Unsubscribe").click()
     await expect(dialog).to_contain_text("2 unfinished events")
     await button(dialog, "Discard them and unsubscribe").click()
     await expect(orders).to_have_count(0)

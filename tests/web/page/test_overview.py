@@ -11,7 +11,7 @@ from playwright.async_api import expect
 
 from tardis.web.access import token_hash
 from tests.harness import until
-from tests.web.page.scenes import button, cell, drawn, rows
+from tests.web.page.scenes import button, cell, drawn, rows, set_hidden
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -109,9 +109,8 @@ async def test_signing_in_needs_a_token_that_may_view_and_keeps_it_out_of_urls(s
     await expect(page.get_by_role("heading", name="billing")).to_be_visible()
 
     await page.reload()
-    await button(page, "Remove").click()
-    await expect(page.get_by_role("dialog")).to_contain_text("may not administer")
-    await page.keyboard.press("Escape")
+    await expect(page.get_by_text("Retries until acked")).to_be_visible()
+    await expect(page.locator("main").get_by_role("button")).to_have_count(0)
     await button(page, "Sign out").click()
     await expect(page.get_by_label("Token")).to_be_visible()
     assert await page.evaluate("sessionStorage.length + localStorage.length") == 0
@@ -171,14 +170,6 @@ async def test_behind_a_path_prefix_streams_end_with_their_view_and_in_a_hidden_
                 streams.remove(answer.url.path)
             return response
 
-    async def set_hidden(hidden):
-        # A headless browser has no way to hide a tab, so the page is told as it would be.
-        script = """value => {
-            Object.defineProperty(document, "hidden", {value, configurable: true});
-            document.dispatchEvent(new Event("visibilitychange"));
-        }"""
-        await page.evaluate(script, hidden)
-
     proxy = web.Application()
     proxy.router.add_get("/ops/tardis/{rest:.*}", forward)
     runner = web.AppRunner(proxy, handler_cancellation=True, shutdown_timeout=0.1)
@@ -190,10 +181,10 @@ async def test_behind_a_path_prefix_streams_end_with_their_view_and_in_a_hidden_
         await until(lambda: sorted(streams) == ["/v1/status/stream", "/v1/tail"])
         await page.get_by_role("link", name="Overview").click()
         await until(lambda: streams == ["/v1/status/stream"])
-        await set_hidden(True)
+        await set_hidden(page, True)
         await until(lambda: streams == [])
         router.publish("invoice.paid", publisher="shop")
-        await set_hidden(False)
+        await set_hidden(page, False)
         await expect(cell(page, "shop", "Published")).to_have_text("1")
         await page.close()
         await runner.cleanup()

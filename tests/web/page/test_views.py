@@ -104,9 +104,10 @@ async def test_each_view_and_its_filters_survive_a_reload(router, open_page):
     await page.get_by_label("Type").fill("order.*")
     await button(page, "Watch").click()
     await page.reload()
-    await expect(page.get_by_text("Waiting for events")).to_be_visible()
+    await page.mouse.move(0, 0)
+    await expect(rows(page)).to_contain_text("order.placed")
     router.call("/v1/events", [{"type": kind, "payload": ""} for kind in ("invoice.paid", "order.lost")])
-    await expect(rows(page).locator(".event .name")).to_have_text(["order.lost"])
+    await expect(rows(page).locator(".event .name")).to_have_text(["order.lost", "order.placed"])
 
 
 async def test_the_tail_holds_still_under_the_pointer_and_long_lists_are_paged(router, open_page):
@@ -116,7 +117,7 @@ async def test_the_tail_holds_still_under_the_pointer_and_long_lists_are_paged(r
     await rows(page).hover()
     await expect(page.get_by_text("Held while you read")).to_be_visible()
     router.call("/v1/events", [{"type": f"later.{n}", "payload": ""} for n in range(60)])
-    await expect(page.get_by_text("Some events were skipped")).to_be_visible()
+    await expect(page.get_by_text("60 newer to come")).to_be_visible()
     await drawn(page)
     assert await rows(page).count() == 1
     await page.mouse.move(0, 0)
@@ -127,7 +128,7 @@ async def test_the_tail_holds_still_under_the_pointer_and_long_lists_are_paged(r
     await page.get_by_label("Filter by id or type").fill("later.59")
     await expect(page.locator(".map a")).to_contain_text(["http", "later.59"])
 
-    await page.get_by_role("link", name="Events").click()
+    await page.get_by_role("link", name="Events", exact=True).click()
     await page.get_by_role("link", name="Older").click()
     await expect(rows(page)).to_have_count(11)
     await page.get_by_role("link", name="first.one").click()
