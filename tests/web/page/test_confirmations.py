@@ -188,6 +188,21 @@ async def test_the_form_publishes_once_and_changes_no_header(service, open_page)
     await until(lambda: service.counts()["pending"] == 2)
 
 
+async def test_the_form_publishes_once_on_a_shard_and_after_the_dedup_window(start_router, open_page):
+    router = start_router(cluster_shard=1, cluster_shards=8, delivery_dedup_window="50ms")
+    page = await open_page(f"{router.url}/#/publish?type=note", provokes=["409", "ERR_FAILED"])
+
+    async def lose_receipt(route):
+        answer = await route.fetch()
+        await (route.abort() if answer.ok else route.fulfill(response=answer))
+
+    await page.route("**/v1/events", lose_receipt)
+    await button(page, "Publish").click()
+    await expect(page.get_by_role("alert")).to_contain_text("may have been stored")
+    await button(page, "Publish").click()
+    await expect(page.get_by_text("Already published as seq 1")).to_be_visible()
+
+
 async def test_a_token_is_offered_only_what_it_may_do(start_router, open_page):
     service = Service(start_router(toml=TOKENS, token="admin"), "till")
     service.bury("x"), service.bury("y")

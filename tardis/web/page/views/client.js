@@ -76,7 +76,7 @@ function blockedKeys({ id, blocked_keys }) {
   const why = ({ event, node, since }) => h("div", event?.last_failure && errorLine(event), node && h("div", `Running for ${age(since)} on `, name(node)));
   const columns = [
     { label: "Key", kind: "lead", cell: ({ key }) => h("span.name.strong", key) },
-    { label: "Blocked by", kind: "wide", cell: ({ event, seq }) => (event ? eventCell(event) : [`seq ${seq}`, h("small", "No longer pending")]) },
+    { label: "Blocked by", kind: "wide", cell: ({ event, seq }) => (event ? eventCell(event) : `seq ${seq}, which is no longer pending`) },
     { label: "Why", kind: "wide error", cell: why },
     { label: "Attempts", kind: "number", cell: ({ event }) => (event ? figure(event.attempts) : none()) },
     { label: "Behind it", kind: "number", cell: behind },

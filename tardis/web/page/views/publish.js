@@ -2,40 +2,60 @@
 
 import { post } from "../api.js";
 import { h } from "../dom.js";
-import { sentence } from "../format.js";
+import { now, sentence } from "../format.js";
 import { field, form } from "../forms.js";
 import { redraw } from "../frames.js";
 import { icon } from "../icons.js";
 import { card, empty, failure, heading, notice } from "../parts.js";
 import { actionButton } from "../plans.js";
-import { keep } from "../resources.js";
+import { keep, readPage } from "../resources.js";
 import { may } from "../rights.js";
 import { route, traceLink } from "../routes.js";
 import { recipients } from "./event-parts.js";
 import { readHeaders } from "./headers.js";
 
 const SUGGESTED = 200;
+const MOST_IDS = 1000;
+const CLOCKS_DIFFER = 60_000;
 
 /** What was sent keeps its event id until a field is changed, so that sending it again stores nothing new. */
 async function send(state, values) {
   if (state.sending) return;
   const { payload = "", delay, headers, ...names } = values;
-  const isRepeat = state.sent === JSON.stringify(values);
-  if (isRepeat && state.receipt) {
+  if (state.sent !== JSON.stringify(values)) Object.assign(state, { sent: JSON.stringify(values), id: null, receipt: null, since: now() - CLOCKS_DIFFER });
+  if (state.receipt) {
     state.receipt.duplicate = true;
     return redraw();
   }
-  if (!isRepeat) Object.assign(state, { sent: JSON.stringify(values), id: `console-${crypto.getRandomValues(new BigUint64Array(1))[0].toString(36)}` });
-  Object.assign(state, { sending: true, receipt: null, error: null, hasOwnId: Boolean(names.id) });
+  Object.assign(state, { sending: true, error: null, hasOwnId: Boolean(names.id), isDelayed: Number(delay) > 0 });
   redraw();
   try {
-    state.isDelayed = Number(delay) > 0;
-    state.receipt = await post("v1/events", { id: state.id, ...names, payload, delay: delay && Number(delay), headers: headers && readHeaders(headers) });
+    const event = { ...names, payload, delay: delay && Number(delay), headers: headers && readHeaders(headers) };
+    state.receipt = names.id ? await post("v1/events", event) : ((await earlier(state)) ?? (await postWithId(state, event)));
   } catch (error) {
     state.error = error;
   }
   state.sending = false;
   redraw();
+}
+
+/** The router forgets an id after its dedup window, but history still has the event. */
+async function earlier({ id, since }) {
+  const found = id && (await readPage("v1/events", { id, since: new Date(since).toISOString(), limit: 1, preview: 0 })).events[0];
+  return found ? { ...found, duplicate: true } : null;
+}
+
+/** Without a key or a timer, the id decides the shard. So it tries others until one is this router's. */
+async function postWithId(state, event) {
+  for (let tries = 1; ; tries++) {
+    state.id ??= `console-${crypto.getRandomValues(new BigUint64Array(1))[0].toString(36)}`;
+    try {
+      return await post("v1/events", { ...event, id: state.id });
+    } catch (error) {
+      if (error.code !== "wrong_shard" || event.key || event.timer || tries === MOST_IDS) throw error;
+      state.id = null;
+    }
+  }
 }
 
 function another(state) {
