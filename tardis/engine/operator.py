@@ -82,6 +82,10 @@ class Operator(Inspector):
         actions.pause(self._parts.ledger, client, patterns, self.now())
         return self._stored(sorted(client.paused))
 
+    def pauses_ended_by(self, client: ClientId, patterns: Collection[str], *, exact: bool) -> list[str]:
+        """The pauses that `resume` would end. It raises if that would."""
+        return actions.pauses_ended_by(client, patterns, exact=exact)
+
     def resume(self, client: ClientId, patterns: Collection[str], *, exact: bool) -> Awaitable[list[str]]:
         """End the pauses that the patterns cover, or if `exact`, that they are. Gives all that is still paused."""
         self.require_present(client)

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 
-from tardis.core import actions
 from tardis.core.client import SHOWN_TYPES, ClientId
 from tardis.core.queue.matcher import Matcher
 from tardis.engine.operator import Operator
@@ -23,7 +22,7 @@ async def pause(operator: Operator, client: ClientId, patterns: Collection[str],
 
 async def resume(operator: Operator, client: ClientId, patterns: Collection[str], *, exact: bool, dry_run: bool) -> Job:
     """End the pauses that the patterns cover, or if `exact`, only the pauses of these very patterns."""
-    ending = actions.pauses_ended_by(client, patterns, exact=exact)
+    ending = operator.pauses_ended_by(client, patterns, exact=exact)
     if dry_run:
         plan = Plan(lambda _: resume(operator, client, ending, exact=True, dry_run=False))
         yield {"paused": sorted(client.paused.difference(ending)), "resumed": ending, "plan": plan}

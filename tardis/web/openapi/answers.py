@@ -111,9 +111,7 @@ class Labels(Answer):
 
 
 class Planned(Answer):
-    plan: str | None = Field(
-        default=None, description="Of a dry run. A post to `/v1/plans/{id}` does what it counted."
-    )
+    plan: str | None = Field(default=None, description="Of a dry run. A post to `/v1/plans/{id}` does what it counted.")
 
 
 class Unsubscribed(Planned):

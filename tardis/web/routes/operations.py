@@ -25,6 +25,7 @@ from tardis.web.routes.jobs import Jobs
 from tardis.web.routes.search_slots import SearchSlots
 from tardis.web.routes.streams import LINES as LINES  # The table of routes takes it from here.
 from tardis.web.routes.streams import GuardedStream
+from tardis_client.protocol import check_name
 
 
 class OperationRoutes:
@@ -125,7 +126,8 @@ class OperationRoutes:
         """The rights were checked at the dry run, and only a token with the same ones finds its plan."""
         body = await self._bodies.read(request, queries.Confirm)
         self._operator.require_serving()
-        return await self._jobs.confirm(request, request.path_params["id"], discard_new=body.discard_new)
+        name = check_name("plan", request.path_params["id"])
+        return await self._jobs.confirm(request, name, discard_new=body.discard_new)
 
     async def backup(self, request: Request) -> Response:
         rights_of(request).administer()
