@@ -74,6 +74,7 @@ class StatusRoutes:
         return EventSourceResponse(self._tail_messages(rights, query), ping=PING_EVERY, sep="\n")
 
     async def token(self, request: Request) -> Response:
+        rights_of(request).view()
         return reply(rights_of(request).token.model_dump(exclude={"hash"}))
 
     async def metrics(self, request: Request) -> Response:
