@@ -56,7 +56,11 @@ LONG = (
     "tests/testing/test_fixture.py::test_a_project_gets_the_fixture",
     "tests/testing/test_own_module.py",
     "tests/web/page/test_checks.py",
+    "tests/web/page/test_confirmations.py",
+    "tests/web/page/test_firefox.py",
     "tests/web/page/test_flows.py",
+    "tests/web/page/test_going_back.py",
+    "tests/web/page/test_stories.py",
     "tests/web/test_bad_peers.py",
     "tests/web/test_parsing.py::test_a_running_router",
 )

@@ -13,7 +13,7 @@ from tardis.web.cloudevents.incoming import BATCH, STRUCTURED
 from tardis.web.middleware import is_public
 from tardis.web.openapi import answers, history_answers
 from tardis.web.openapi.schemas import CLIENT_ID, NAME, Schema, ref, schemas_of
-from tardis.web.routes.operations import LINES
+from tardis.web.routes.streams import LINES
 from tardis.web.routes.table import ENDPOINTS, JSON, STREAM, Endpoint
 from tardis_client.protocol import MAX_BATCH
 

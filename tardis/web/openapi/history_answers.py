@@ -1,12 +1,12 @@
 """The shapes of the answers about history: searches, traces, stories and traffic."""
 
-from tardis.operations.stops import Reason
 from datetime import datetime
 from typing import Literal
 
 from pydantic import Field
 
 from tardis.core.queue.backlog import DeliveryState
+from tardis.operations.stops import Reason
 from tardis.web.openapi.answers import Answer, Attempt, ShownEvent, Waiting
 
 
@@ -117,7 +117,6 @@ class Flow(Answer):
 class Traffic(Answer):
     published: list[Flow]
     received: list[Flow]
-
 
     broadcast: list[str] = Field(description="Published types to which a node listens as broadcasts.")
     untaken: list[str] = Field(description="Published types that nobody subscribes or listens to.")

@@ -16,10 +16,11 @@ from tardis.web import history_queries, models, queries
 from tardis.web.routes.events import EventRoutes
 from tardis.web.routes.files import FileRoutes
 from tardis.web.routes.history import HistoryRoutes
-from tardis.web.routes.operations import LINES, OperationRoutes
+from tardis.web.routes.operations import OperationRoutes
 from tardis.web.routes.schedules import ScheduleRoutes
 from tardis.web.routes.state import StateRoutes
 from tardis.web.routes.status import StatusRoutes
+from tardis.web.routes.streams import LINES
 
 JSON = "application/json"
 STREAM = "text/event-stream"
@@ -118,13 +119,21 @@ ENDPOINTS: dict[type[RouteGroup], list[Endpoint]] = {
     ],
     ScheduleRoutes: [
         Endpoint("listSchedules", "GET /v1/schedules", ScheduleRoutes.list, "List schedules", "Schedules"),
-        Endpoint("runSchedule", _POST + "/schedules/{name:path}/run", ScheduleRoutes.run, "Tick now", "Ticked"),
+        Endpoint(
+            "runSchedule",
+            _POST + "/schedules/{name:path}/run",
+            ScheduleRoutes.run,
+            "Tick now",
+            "Ticked",
+            queries.DryRun,
+        ),
         Endpoint(
             "removeSchedule",
             _POST + "/schedules/{name:path}/remove",
             ScheduleRoutes.remove,
             "Remove a schedule that no live node declares",
             "Unsubscribed",
+            queries.DryRun,
         ),
     ],
     HistoryRoutes: [
@@ -239,6 +248,15 @@ ENDPOINTS: dict[type[RouteGroup], list[Endpoint]] = {
             is_job=True,
         ),
         Endpoint(
+            "confirm",
+            "POST /v1/plans/{id}",
+            OperationRoutes.confirm,
+            "Do what a dry run counted, once",
+            "Confirmed",
+            queries.Confirm,
+            is_job=True,
+        ),
+        Endpoint(
             "backup",
             "GET /v1/backup",
             OperationRoutes.backup,
@@ -261,6 +279,7 @@ ENDPOINTS: dict[type[RouteGroup], list[Endpoint]] = {
         Endpoint(
             "tail", "GET /v1/tail", StatusRoutes.tail, "Events as they are published", "Passed", queries.Tail, STREAM
         ),
+        Endpoint("token", "GET /v1/token", StatusRoutes.token, "What the request's token may do", "TokenRights"),
         Endpoint("metrics", "GET /metrics", StatusRoutes.metrics, "Prometheus metrics", media_type="text/plain"),
         Endpoint("ready", "GET /healthz", StatusRoutes.healthz, "Whether pulls and acks work", "Health"),
         Endpoint("alive", "GET /livez", StatusRoutes.livez, "Whether the process answers", "Alive"),

@@ -12,7 +12,8 @@ import { layOut } from "./map-layout.js";
 
 export function map(status) {
   const traffic = load("v1/status/traffic", {}, { every: () => 2000 });
-  const { q, client, type, all } = route().query;
+  const { client, type, all } = route().query;
+  const q = route().query.q?.trim();
   const chosen = client || type;
   const ways = chosen && [
     h("a.button.small", { href: client ? clientLink(client) : link(["events"], { type }) }, client ? "Open client id" : "See its events"),
