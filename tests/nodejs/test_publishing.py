@@ -21,12 +21,29 @@ def test_every_field_of_an_event_reaches_its_handler(shared_router, node, name):
     assert event == dict.fromkeys(["type", "id", "publisher"], name) | {
         "key": "k/é",
         "headers": {"a": "b"},
+        "cause": None,
         "timer": "t",
         "group": "g",
         "expires": "2096-10-02T07:06:40.000Z",
         "attempt": 1,
     }
     assert shared_router.counts(name)["acked"] == 1
+
+
+def test_what_a_handler_publishes_has_its_event_as_cause_until_it_returns(shared_router, node, name):
+    code = """
+    const client = new Client(NAME), other = new Client(NAME), out = `${NAME}.out`;
+    const late = new Promise((resolve) => client.on(NAME, async () => {
+        await Promise.all([other.publish(out, "inside"), client.publish(out, "chosen", { cause: "mine" })]);
+        setTimeout(() => resolve(other.publish(out, "late")), 50);
+    }));
+    await client.publish(NAME, "", { id: NAME });
+    await Promise.race([client.run(), late]);
+    await Promise.all([client.close(), other.close()]);
+    """
+    node(shared_router.url, code).result()
+    found = shared_router.call(f"/v1/events?type={name}.out")["events"]
+    assert {each["payload"]: each.get("cause") for each in found} == {"inside": name, "chosen": "mine", "late": None}
 
 
 def test_overlapping_calls_are_stored_in_order_and_a_refusal_fails_only_its_own(shared_router, node):

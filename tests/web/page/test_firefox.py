@@ -10,14 +10,14 @@ from marionette_driver import By, errors
 from marionette_driver.keys import Keys
 from marionette_driver.marionette import Marionette
 
+from benchmarks.server import free_port
 from tests.cli.test_demo import page_of
-from tests.harness import PATIENCE, TARDIS, free_port, wait_for
+from tests.harness import PATIENCE, TARDIS, wait_for
 
 NOTE_FAULTS = """
 window.faults = [];
-for (const kind of ["error", "unhandledrejection", "securitypolicyviolation"]) {
-  window.addEventListener(kind, (event) => window.faults.push(String(event.message ?? event.reason ?? event.violatedDirective)));
-}
+const note = (event) => window.faults.push(String(event.message ?? event.reason ?? event.violatedDirective));
+for (const kind of ["error", "unhandledrejection", "securitypolicyviolation"]) window.addEventListener(kind, note);
 """
 
 

@@ -20,7 +20,7 @@ async def test_a_subscriptions_limits_lead_to_what_waits_for_them(router, open_p
     await expect(rows(page).locator(".state small")).to_have_text(["for the rate of 1/h"] * 3)
     await expect(rows(page).first).to_contain_text("group <b>tenant</b>")
     await rows(page).first.locator("a.event").click()
-    await expect(page.locator(".timeline")).to_contain_text("Waiting for the rate of 1/h")
+    await expect(page.locator(".timeline")).to_contain_text("It waits for the rate of 1/h")
 
 
 async def test_timers_are_listed_and_an_expired_events_trace_says_so(router, open_page):

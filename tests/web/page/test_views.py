@@ -132,7 +132,7 @@ async def test_the_tail_holds_still_under_the_pointer_and_long_lists_are_paged(r
     await page.get_by_role("link", name="Older").click()
     await expect(rows(page)).to_have_count(11)
     await page.get_by_role("link", name="first.one").click()
-    await expect(page.get_by_text("Nobody took this event")).to_be_visible()
+    await expect(page.get_by_text("No client id has this event")).to_be_visible()
 
     for address, answer in {
         "events/gone": "No pending or retained event has the id",
