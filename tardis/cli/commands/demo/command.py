@@ -9,7 +9,7 @@ import tempfile
 import click
 import uvloop
 
-from tardis.cli.commands.demo import shop
+from tardis.cli.commands.demo import office, shop
 from tardis.cli.output.logs import start_client_logging
 from tardis.config import Settings
 from tardis.errors import CannotStart
@@ -43,11 +43,12 @@ async def _demo(port: int | None) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(server.run(ready.set))
             await ready.wait()
-            trading = tasks.create_task(shop.run(server.url))
+            services = [tasks.create_task(each.run(server.url)) for each in (shop, office)]
             click.echo(_welcome(server.url, folder))
             await stop.wait()
-            trading.cancel()
-            await asyncio.wait([trading])
+            for service in services:
+                service.cancel()
+            await asyncio.wait(services)
             server.stop()
 
 
@@ -69,6 +70,9 @@ def _welcome(url: str, folder: str) -> str:
         f"  page: {url}/",
         "",
         *(f"  {client_id:11} {about}" for client_id, about in shop.ABOUT.items()),
+        "",
+        f"The app {office.NAME} has functions for an approval and a word count. Draw a flow from them:",
+        f"  {url}/#/flows",
         "",
         "Open the page, or try in another terminal:",
         f"  tardis status{option}",

@@ -7,6 +7,7 @@ import { icon } from "../icons.js";
 import { badge, card, empty, heading, loaded, name, pager, tile } from "../parts.js";
 import { linkHere, route } from "../routes.js";
 import { flowLink, revision, runCounts, runLink, runPage, stampOf, STATUSES } from "./data.js";
+import { flowControls, revisionsCard } from "./editor/index.js";
 import { choosing, crumbs, noWorker, statusBadge, stepCard, withRevision } from "./flow-parts.js";
 import { graph } from "./graph.js";
 
@@ -16,13 +17,14 @@ export function flow(status, app, flowName, { revision: current, retired }) {
   const below = h("span.chips", document?.description, h("span", "Revision ", h("code", shown)), shown !== current && badge("warn", "Not current"), retired && badge("quiet", "Retired"));
   return [
     heading(name(flowName), { above: crumbs(app), below, aside: finder(app, flowName) }),
+    flowControls(app, flowName),
     noWorker(status, app),
     loaded(runCounts(status, app), (counts) => [
       tiles(flowName, counts),
       h(
         "div.flow",
         card("Runs at each step", { aside: revisions(app, flowName, counts, current, shown) }, withRevision(app, shown, (document) => steps(document, shown, counts))),
-        h("div.stack", stepCard(document), runs(app, flowName, shown, counts)),
+        h("div.stack", stepCard(document), runs(app, flowName, shown, counts), revisionsCard(app, flowName)),
       ),
     ]),
   ];

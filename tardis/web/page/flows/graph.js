@@ -10,18 +10,18 @@ import { duration, shapeOf } from "./shape.js";
 const SMALLEST = 0.78;
 const LINE = 15;
 const LABEL_LINES = 4;
-const SYMBOLS = { task: "bolt", component: "bolt", map: "layers", wait: "clock", fork: "fork", join: "join", transaction: "brackets" };
+export const SYMBOLS = { task: "bolt", component: "bolt", map: "layers", wait: "clock", fork: "fork", join: "join", transaction: "brackets" };
 /** What the page's styles give to each kind of text. */
 const FONTS = { title: "600 13px", note: "11px", mark: "600 11px" };
 
 const ruler = document.createElement("canvas").getContext("2d");
 
-function widthOf(text, font) {
+export function widthOf(text, font) {
   ruler.font = `${FONTS[font]} ${getComputedStyle(document.body).fontFamily}`;
   return Math.ceil(ruler.measureText(text).width);
 }
 
-const shorten = (text, most = 26) => (text.length > most ? `${text.slice(0, most / 2)}…${text.slice(1 - most / 2)}` : text);
+export const shorten = (text, most = 26) => (text.length > most ? `${text.slice(0, most / 2)}…${text.slice(1 - most / 2)}` : text);
 
 function noteOf({ kind, run, over, need, signals, timeout, on_timeout, branches }) {
   if (kind === "map") return `${run} over ${over}`;

@@ -5,6 +5,7 @@ import { some } from "../format.js";
 import { badge, card, empty, failure, figure, heading, loaded, none, table } from "../parts.js";
 import { link } from "../routes.js";
 import { catalog, componentOf, flowLink, runCounts, STATUSES, workers } from "./data.js";
+import { appControls, EDIT, editor } from "./editor/index.js";
 import { flow } from "./flow.js";
 import { run } from "./run.js";
 import { topology } from "./topology.js";
@@ -19,6 +20,7 @@ export function flows(status, apps, app, name, ...key) {
   if (!name) return [heading("Flows", { below: "Processes that last, and where their runs are now." }), apps.map((each) => appCard(status, each))];
   const missing = [heading("No such flow"), card(null, {}, empty("No worker has brought this flow", h("a", { href: link(["flows"]) }, "See all flows")))];
   if (!apps.includes(app)) return missing;
+  if (name === EDIT && key.length) return editor(app, key.join("/"));
   if (key.length) return run(status, app, name, key.join("/"));
   return loaded(catalog(app), (known) => {
     if (!known.has(name)) return missing;
@@ -47,6 +49,7 @@ function appCard(status, app) {
     { key: app, aside: live ? h("div.node", h("small", some(live, "worker"))) : badge("warn", "No worker") },
     counts.error?.isFinal && failure(counts.error),
     loaded(catalog(app), (known) => (known.size ? table("flows", columns, [...known], ([name]) => name) : empty("It has no flows"))),
+    appControls(app),
   );
 }
 

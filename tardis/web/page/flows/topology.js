@@ -6,6 +6,7 @@ import { badge, card, figure, heading, name, table } from "../parts.js";
 import { keep, load } from "../resources.js";
 import { clientLink } from "../routes.js";
 import { componentOf } from "./data.js";
+import { flowControls, revisionsCard } from "./editor/index.js";
 import { crumbs, noWorker, withRevision } from "./flow-parts.js";
 import { graph } from "./graph.js";
 import { START } from "./shape.js";
@@ -35,10 +36,10 @@ export function topology(status, app, flow, { revision, retired }) {
     return h(
       "div.flow",
       card("Rate and backlog", {}, graph(revision, document, { ofNode, ofEdge, gauge: "999.9K/s · 999K pending" }), h("footer.pager", note)),
-      components(Object.keys(document.steps).map((step) => ({ step, ...clients.get(idOf(step)), id: idOf(step) }))),
+      h("div.stack", components(Object.keys(document.steps).map((step) => ({ step, ...clients.get(idOf(step)), id: idOf(step) }))), revisionsCard(app, flow)),
     );
   };
-  return [heading(name(flow), { above: crumbs(app), below }), noWorker(status, app), withRevision(app, revision, draw)];
+  return [heading(name(flow), { above: crumbs(app), below }), flowControls(app, flow), noWorker(status, app), withRevision(app, revision, draw)];
 }
 
 /** Gives a function from an edge to its events a second, which is null until there are two answers to compare. */
