@@ -57,6 +57,7 @@ LONG = (
     "tests/testing/test_own_module.py",
     "tests/web/page/test_checks.py",
     "tests/web/page/test_confirmations.py",
+    "tests/web/page/test_editor",
     "tests/web/page/test_firefox.py",
     "tests/web/page/test_flows.py",
     "tests/web/page/test_going_back.py",

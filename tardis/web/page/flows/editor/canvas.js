@@ -140,7 +140,7 @@ function box(editor, { id, role, step, title, note, x, y, width, height }, arrow
   const leads = edgesFrom(flow, from).map((edge) => `${labelOf(flow, edge) || "then"}: ${edge.to}`);
   const told = [problems.length ? `${step}: ${some(problems.length, "mistake")}` : step, note, ...leads];
   return h(
-    "g.stop.step",
+    "g.stop",
     { ...place, ...control(told.join("; "), onclick), class: problems.length > 0 && "bad lit", "data-step": step, "aria-current": step === editor.step && "true", onpointerdown },
     h("title", [step, ...problems].join("\n")),
     outline,

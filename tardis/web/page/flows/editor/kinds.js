@@ -34,7 +34,7 @@ export const KINDS = {
     more: ["props", "uses", "into", "window", ...TRIES],
     ways: ["next", "on_failure"],
   },
-  fork: { label: "Fork", doc: "Starts branches in parallel. It comes with a join.", main: [], more: [], ways: ["branches", "join"] },
+  fork: { label: "Fork", doc: "Starts branches in parallel.", main: [], more: [], ways: ["branches", "join"] },
   join: { label: "Join", doc: "Goes on when the branches of a fork have arrived.", main: ["need"], more: [], ways: ["next"] },
   transaction: { label: "Transaction", doc: "Undoes only its own steps if one of them fails.", main: [], more: [], ways: ["start", "next", "on_failure"] },
   component: {

@@ -13,7 +13,7 @@ import { edgeAt } from "./diagram.js";
 import { beginDrag } from "./drag.js";
 import { focusCanvas, focusForm } from "./focus.js";
 import { tableAt } from "./json.js";
-import { isStream, KINDS, kindOf, kindsIn, membersOf, stepsOf } from "./kinds.js";
+import { isStream, KINDS, kindOf, kindsIn, membersOf, stepOf } from "./kinds.js";
 import { addStep, edgeAfter, useResource } from "./steps.js";
 import { symbol } from "./symbols.js";
 
@@ -59,7 +59,8 @@ function dragOf(editor, item) {
   if (resource) return { carries: "resource", label, targets: ".canvas [data-step]", drop: ({ step }) => use(editor, resource, step) };
   /** @type {(target: DOMStringMap) => void} */
   const drop = ({ edge, step, before, member }) => {
-    if (member) editor.edit((flow) => (tableAt(flow.steps, editor.step ?? "")[member] = run));
+    const lacksFunction = step !== undefined && membersOf(kindOf(editor.flow, step)).includes("run") && !stepOf(editor.flow, step).run;
+    if (run && (member || lacksFunction)) editor.edit((flow) => (tableAt(flow.steps, step ?? editor.step ?? "")[member ?? "run"] = run));
     else add(editor, item, step === undefined ? edgeAt(editor.flow, edge ?? before) : edgeAfter(editor.flow, step));
   };
   const targets = `.canvas, .canvas :is([data-edge], [data-step], [data-before])${run ? ", .takes-function" : ""}`;
@@ -110,8 +111,8 @@ export function palette(editor) {
     onclick: () => (item.resource ? use(editor, item.resource, editor.step) : add(editor, item, edgeForNext(editor))),
     onpointerdown: (/** @type {PointerEvent} */ event) => beginDrag(event, dragOf(editor, item)),
   });
-  const where = editor.edge ? "on the selected edge" : editor.step !== undefined ? `after ${editor.step}` : Object.keys(stepsOf(editor.flow)).length ? "to the canvas" : "as the first step";
-  const hint = h("small.clip", `Drag, or click to add ${where}.`);
+  const where = editor.edge ? "on the edge" : editor.step !== undefined && `after ${editor.step}`;
+  const hint = h("small.clip", where ? `Drag, or click to add ${where}.` : "Drag a step onto the canvas.");
   return card("Palette", { kind: "palette", aside: hint }, list(groups(editor), keep("palette", { filter: "" }), propsOf));
 }
 

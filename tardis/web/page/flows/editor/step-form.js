@@ -98,6 +98,7 @@ export function stepForm(editor, name) {
   const isShown = (/** @type {string} */ member) => membersOf(kind).includes(member) && (!isNamed(member) || isTable(step[member]));
   return [
     h("div.pair", rename, choiceField({ label: "Kind", member: "kind" }, kind, kinds, (to) => editor.edit((flow) => changeKind(flow, name, to)))),
+    !main.includes("run") && h("small", about(kind).doc),
     strayMembers(editor, (flow) => stepOf(flow, name), isShown),
     fields(main.slice(0, 1)),
     known.length > 0 && settings(editor, name, known),

@@ -34,13 +34,14 @@ function discard({ app, name }, entry) {
   });
 }
 
-/** @type {(editor: Editor, entry?: Entry) => unknown} */
-export function toolbar(editor, entry) {
+/** @type {(editor: Editor, entry?: Entry, revision?: string | null) => unknown} `revision` is the draft's, once the router has said it. */
+export function toolbar(editor, entry, revision) {
   const { app, name, draft } = editor;
   const isChanged = hasChanges(app, name);
+  const isCurrent = entry && (!isChanged || revision === entry.revision);
   const isCode = entry && !entry.drawn && !entry.retired;
   const above = [h("a", { href: link(["flows"]) }, "Flows"), ` / ${app}`, entry && [" / ", h("a", { href: link(["flows", app, name]) }, name)]];
-  const standing = isChanged ? [badge("warn", "Draft"), "Kept in this browser, and not deployed."] : [badge("quiet", "No changes"), h("span", "Revision ", h("code", draft.now.revision))];
+  const standing = isCurrent ? [badge("quiet", "No changes"), h("span", "Revision ", h("code", entry.revision))] : [badge("warn", "Draft"), "Kept in this browser, and not deployed."];
   const copy = "Copy under a new name";
   const aside = buttons(
     iconButton("Undo", symbol("undo"), () => editor.undo(), { "aria-disabled": !draft.past.length && "true" }),
@@ -54,7 +55,7 @@ export function toolbar(editor, entry) {
     heading(["Edit ", named(name)], { above, below: h("span.chips", standing), aside }),
     isCode && notice("info", `This flow belongs to the workers' code. Download your changes to put them there${isAdmin() ? ", or copy it under a new name to deploy them" : ""}.`),
     !isCode && !isAdmin() && notice("info", "Only an admin's token may deploy. You can download your changes."),
-    entry && isChanged && entry.revision !== draft.now.revision && notice("warn", changedSince(entry), button("Compare", () => resolveConflict(editor, entry), "small")),
+    entry && !isCurrent && entry.revision !== draft.now.revision && notice("warn", changedSince(entry), button("Compare", () => resolveConflict(editor, entry), "small")),
     !editor.offered.workers && notice("warn", ["No worker of ", named(app), " is running, so the palette lacks its functions and nothing can be deployed."]),
     isUnsaved(app, name) && notice("bad", "The browser refused to store this draft, so a reload would lose it. Download it to keep it."),
   ];

@@ -36,7 +36,8 @@ export function editorView(app, name) {
       if (current.data) saveDraft(app, name, { past: [], future: [], ...draft, now: { text: current.data, base: current.data, revision: entry.revision } });
       else if (!draft) return loaded(current);
     } else if (!draft) {
-      saveDraft(app, name, { past: [], now: { text: stringify({ name, mode: "run", steps: {} }), base: null, revision: null }, future: [] });
+      const blank = stringify({ name, mode: "run", steps: {} });
+      saveDraft(app, name, { past: [], now: { text: blank, base: blank, revision: null }, future: [] });
     }
     return workbench(editor, entry);
   });
@@ -49,7 +50,7 @@ function workbench(editor, entry) {
   listenFor(editor);
   return h(
     "div.editor",
-    toolbar(editor, entry),
+    toolbar(editor, entry, checking.data?.revision),
     h("div.panes", palette(editor), card(null, { kind: "board" }, boardHeader(editor, checking), canvas(editor), findings(editor, checking)), inspector(editor)),
   );
 }

@@ -1,0 +1,179 @@
+"""What a flow's page offers: revisions, stopping, flows from code, rights, and all of it behind a proxy."""
+
+import asyncio
+
+import aiohttp
+import pytest
+from aiohttp import web
+from playwright.async_api import expect
+
+from tardis.web.access import token_hash
+from tardis_client.flows import Flow
+from tests.harness import until
+from tests.web.page.drawing import (
+    DESKTOP,
+    EXPENSE,
+    begin,
+    box,
+    confirm_deploy,
+    deploy,
+    deployed,
+    dialog,
+    download,
+    entry,
+    field,
+    has_steps,
+    is_sound,
+    item,
+    office,
+)
+from tests.web.page.scenes import button
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+RIGHTS = {"ada": "admin = true", "bob": "admin = true", "viewer": "view = true"}
+TOKENS = "".join(f'[[auth.tokens]]\nname = "{n}"\nhash = "{token_hash(n)}"\n{r}\n' for n, r in RIGHTS.items())
+
+
+async def signed_in(open_page, router, token):
+    page = await open_page(f"{router.url}/#/flows/office/expense", provokes=["401"], **DESKTOP)
+    await page.get_by_label("Token").fill(token)
+    await page.keyboard.press("Enter")
+    return page
+
+
+async def confirm(page, action, verb=None):
+    await button(page, action).click()
+    await button(dialog(page), verb or action).click()
+    await expect(dialog(page)).to_be_hidden()
+
+
+async def test_an_admin_goes_back_a_revision_stops_resumes_and_hands_over(start_router, open_page):
+    router = start_router(toml=TOKENS, token="ada")
+    async with office(router):
+        first = deploy(router, EXPENSE)["revision"]
+        deploy(router, EXPENSE | {"description": "second"}, token="bob")
+        page = await signed_in(open_page, router, "ada")
+        await expect(page.locator(".revisions li")).to_contain_text(["by bobCurrent", "by adaMake current"])
+        await confirm(page, "Make current")
+        assert entry(router)["revision"] == first
+
+        await expect(page.get_by_text("Last changed by ada")).to_be_visible()
+        await confirm(page, "Stop")
+        await expect(page.get_by_text("It takes no new work")).to_be_visible()
+        await expect(button(page, "Start a run")).to_have_count(0)
+        await confirm(page, "Resume")
+        await expect(button(page, "Start a run")).to_be_visible()
+        await confirm(page, "Hand over to code", "Hand over")
+        await expect(page.get_by_text("Being handed over")).to_be_visible()
+
+        await page.get_by_role("link", name="Edit", exact=True).click()
+        await field(page, "Description").fill("mine")
+        deploy(router, EXPENSE | {"keep": "1d"}, token="bob")
+        await expect(page.locator(".notice")).to_contain_text("This flow was changed by bob")
+
+
+async def test_a_viewer_is_offered_nothing_that_changes_the_router(start_router, open_page):
+    router = start_router(toml=TOKENS, token="ada")
+    async with office(router):
+        deploy(router, EXPENSE)
+        deploy(router, EXPENSE | {"description": "second"})
+        page = await signed_in(open_page, router, "viewer")
+        await expect(page.locator(".revisions li")).to_have_count(2)
+        await expect(page.locator(":is(.manage, .revisions) .button")).to_have_text(["Open in the editor", "Download"])
+        await page.get_by_role("link", name="Open in the editor").click()
+        await is_sound(page)
+        await expect(button(page, "Deploy")).to_have_count(0)
+        await page.locator(".crumbs").get_by_role("link", name="Flows").click()
+        await expect(page.get_by_role("link", name="expense")).to_be_visible()
+        await expect(button(page, "New flow")).to_have_count(0)
+
+
+async def test_a_flow_from_code_is_downloaded_with_changes_or_copied(router, open_page):
+    coded = Flow.parse(EXPENSE)
+    async with office(router, coded):
+        page = await open_page(f"{router.url}/#/flows/office/expense", **DESKTOP)
+        await expect(page.locator(".manage .button")).to_have_text(["Start a run", "Open in the editor", "Download"])
+        await page.get_by_role("link", name="Open in the editor").click()
+        await box(page, "pay").click()
+        await item(page, "notify@1").click()
+        await has_steps(page, "reserve", "pay", "notify")
+        await is_sound(page)
+        await expect(button(page, "Deploy")).to_have_count(0)
+        name, text = await download(page)
+        assert name == "expense.toml" and "notify@1" in text
+
+        await button(page, "Copy under a new name").click()
+        for wrong, why in [("expense", "has a flow named expense already"), ("a b", "is not a name")]:
+            await dialog(page).get_by_label("New name").fill(wrong)
+            await button(page, "Copy").click()
+            await expect(dialog(page)).to_contain_text(why)
+        await dialog(page).get_by_label("New name").fill("constructor")
+        await button(page, "Copy").click()
+        await confirm_deploy(page)
+        assert deployed(router, "constructor")["steps"].keys() == {"reserve", "pay", "notify"}
+        assert entry(router)["revision"] == coded.revision
+
+
+async def test_a_start_says_why_it_is_refused_and_keeps_long_numbers(router, open_page):
+    async with office(router) as app:
+        deploy(router, EXPENSE | {"key": "id"})
+        await app.start("expense", {"id": 1}, wait=True)
+        page = await open_page(f"{router.url}/#/flows/office/expense", provokes=["400", "404"], **DESKTOP)
+        await button(page, "Start a run").click()
+        for props, why in [("[1]", "must be a JSON object"), ("{}", "'id'"), ('{"id": 1}', "already")]:
+            await dialog(page).get_by_label("Properties").fill(props)
+            await button(page, "Start").click()
+            await expect(dialog(page).get_by_role("alert")).to_contain_text(why)
+        await dialog(page).get_by_label("Properties").fill('{"id": 9223372036854775809, "rate": 10.0}')
+        await button(page, "Start").click()
+        await expect(page.get_by_role("heading", level=1)).to_have_text("9223372036854775809")
+        run = await app.result("expense", 2**63 + 1, timeout=30)
+        assert repr(run.props["rate"]) == "10.0"
+
+
+async def test_a_component_that_was_removed_is_shown_until_it_has_drained(router, open_page):
+    steps = {"split": {"run": "split@1", "next": ["count"]}, "count": {"run": "count@1"}}
+    words = {"name": "words", "mode": "stream", "on": "line.read", "start": "split", "steps": steps}
+    async with office(router):
+        deploy(router, words)
+        await until(lambda: router.counts("flows.office.words.count").get("nodes"))
+        router.call("/v1/clients/flows.office.words.count/pause", {})
+        router.publish("line.read", '{"text": "to be"}')
+        await until(lambda: router.counts("flows.office.words.count")["pending"] == 2)
+        page = await open_page(f"{router.url}/#/flows/office/~edit/words", **DESKTOP)
+        await box(page, "count").click()
+        await button(page, "Delete").click()
+        await confirm_deploy(page, "count")
+        await expect(page.get_by_text("count has 2 events of an earlier revision to finish")).to_be_visible()
+        await asyncio.to_thread(router.call, "/v1/clients/flows.office.words.count/resume", {})
+        await expect(page.get_by_text("Draining")).to_be_hidden()
+
+
+async def test_the_editor_works_behind_a_path_prefix(router, open_page):
+    async def forward(request):
+        url = router.url + request.raw_path.removeprefix("/ops/tardis")
+        async with session.request(request.method, url, data=await request.read() or None) as answer:
+            response = web.StreamResponse(status=answer.status, headers=answer.headers)
+            await response.prepare(request)
+            async for chunk in answer.content.iter_any():
+                await response.write(chunk)
+            return response
+
+    proxy = web.Application()
+    proxy.router.add_route("*", "/ops/tardis/{rest:.*}", forward)
+    runner = web.AppRunner(proxy, handler_cancellation=True, shutdown_timeout=0.1)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    async with aiohttp.ClientSession() as session, office(router):
+        page = await open_page(f"http://127.0.0.1:{runner.addresses[0][1]}/ops/tardis/#/flows", **DESKTOP)
+        await begin(page, "expense")
+        await item(page, "pay@1").click()
+        await is_sound(page)
+        await confirm_deploy(page)
+        assert (await download(page))[0] == "expense.toml"
+        await button(page, "Start a run").click()
+        await button(page, "Start").click()
+        await expect(page.locator(".heading .badge").first).to_have_text("Done")
+        await page.close()
+        await runner.cleanup()
