@@ -14,6 +14,8 @@ STATUS = {
     "stale_resend": 409,
     "stale_lease": 409,
     "stale_plan": 409,
+    "stale_version": 409,
+    "no_worker": 409,
     "still_declared": 409,
     "not_paused": 409,
     "would_strand": 409,

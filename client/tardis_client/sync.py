@@ -52,7 +52,7 @@ class SyncClient:
         rate: str | None = None,
         max_in_flight: int | None = None,
     ) -> None:
-        client = _BackgroundClient(
+        client = BackgroundClient(
             client_id,
             url=url,
             token=token,
@@ -248,7 +248,7 @@ def _text(payload: object, event_id: str | None) -> str:
         raise InvalidEvent(str(error), error.code, event_id) from None
 
 
-class _BackgroundClient(Client):
+class BackgroundClient(Client):
     """The `async_client` of a `SyncClient`.
 
     It passes each call to the background loop, so that blocking and async callers share one connection.

@@ -118,6 +118,11 @@ class Inspector:
     def count_states(self, client: ClientId) -> int:
         return self._parts.ledger.states.count(client.name)
 
+    def count_labelled(self, client: ClientId) -> dict[str, int]:
+        """How many of the id's states have each label."""
+        table = self._parts.ledger.states.tables.get(client.name)
+        return {label: len(keys) for label, keys in table.labelled.items()} if table else {}
+
     def subscribers(self, event_type: str) -> Sequence[str]:
         return self._parts.ledger.routes.subscribers(event_type)
 

@@ -7,6 +7,8 @@ from tardis.core.client import ClientId
 from tardis.core.clock import stamp
 from tardis.engine.inspector import Inspector
 from tardis.engine.runtime import give_way
+from tardis.operations.flows.attention import about_app
+from tardis.operations.flows.engine_ids import app_of, is_told_by_runs
 from tardis.operations.hangs import hanging, holding_keys, long_wait
 from tardis.operations.monitor import Monitor
 from tardis.operations.pauses import unmatched
@@ -19,7 +21,8 @@ SHOWN = 20
 TYPES_AT_ONCE = 1000
 
 KINDS = (
-    *("storage", "dead", "blocked_key", "failing", "hanging", "no_nodes", "undeclared"),
+    *("storage", "dead", "parked", "blocked_key", "failing", "hanging"),
+    *("no_nodes", "no_worker", "undeclared", "no_function"),
     *("stalled", "schedule", "growing", "paused", "untaken"),
 )
 
@@ -31,13 +34,21 @@ async def attention(inspector: Inspector, monitor: Monitor) -> tuple[list[Json],
         found["storage"].append({"kind": "storage", "message": f"Publishes are refused: {refusal.message}."})
     published: Counter[str] = Counter()
     async for client in inspector.each_client():
+        app = app_of(inspector, client)
         for kind, count, message in _about(inspector, monitor, client):
-            found[kind].append({"kind": kind, "client": client.name, "count": count, "message": message})
+            if not (app and kind in ("no_nodes", "undeclared")):
+                found[kind].append({"kind": kind, "client": client.name, "count": count, "message": message})
+        for item in about_app(inspector, app, client) if app else ():
+            found[item["kind"]].append(item)
         published.update(client.counts.types)
     for number, (event_type, count) in enumerate(published.items(), 1):
         if number % TYPES_AT_ONCE == 0:
             await give_way()
-        if inspector.subscribers(event_type) or inspector.is_heard(event_type):
+        if (
+            inspector.subscribers(event_type)
+            or inspector.is_heard(event_type)
+            or is_told_by_runs(inspector, event_type)
+        ):
             continue
         message = f"Nobody subscribes to this type; {_some(count, 'event')} published."
         found["untaken"].append({"kind": "untaken", "type": event_type, "count": count, "message": message})

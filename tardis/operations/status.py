@@ -8,6 +8,7 @@ from tardis.core.clock import stamp
 from tardis.core.nodes import Node
 from tardis.engine.inspector import Inspector
 from tardis.operations.attention import SHOWN, attention
+from tardis.operations.flows.engine_ids import app_of
 from tardis.operations.hangs import hanging, holding_keys
 from tardis.operations.limits import count_limited, limits_of
 from tardis.operations.monitor import Monitor
@@ -56,6 +57,7 @@ def client_status(inspector: Inspector, monitor: Monitor, client: ClientId) -> J
     nodes, counts, sizes = inspector.nodes(client), client.counts, client.backlog.sizes()
     return {
         "id": client.name,
+        "app": app_of(inspector, client),
         "subscriptions": sorted(client.subscriptions),
         "undeclared": inspector.undeclared(client),
         "paused": sorted(client.paused),

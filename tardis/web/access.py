@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import re
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
@@ -15,7 +16,8 @@ from starlette.datastructures import Headers
 
 from tardis.config import Auth, Token
 from tardis.errors import CannotStart, Refusal
-from tardis_client.protocol import NOT_ITS_ID, matches
+from tardis.operations.flows.engine_ids import may_read_runs_by
+from tardis_client.protocol import NOT_ITS_ID, check_client_id, matches
 from tardis_client.protocol.schedules import owner_of
 
 SHOWN_IDS = 8
@@ -54,8 +56,23 @@ class Rights:
 
     def publish(self, event_type: str) -> None:
         # This runs for every event, so the message is made only when it is needed.
-        if not self.token.admin and not _allows(self.token.publish, event_type):
+        if self.token.admin:
+            return
+        if not _allows(self.token.publish, event_type):
             self._need(False, f"publish {event_type!r}")
+        if event_type.endswith(".catalog.deploy") and event_type.startswith("flows."):
+            self._need(False, "deploy a flow, since a flow can have workers call URLs and run SQL")
+
+    def own_id(self, preferred: str) -> str:
+        """This client id if the token may act as it, and otherwise the first that the token names."""
+        named = (each for each in self.token.clients if "*" not in each)
+        return preferred if may(self.act_as, preferred) else check_client_id(next(named, preferred))
+
+    def read_state(self, client_id: str) -> None:
+        """Whoever may steer an app's runs may read them, and its flows."""
+        steering = may_read_runs_by(client_id)
+        if not (self.token.view or (steering and _allows(self.token.publish, steering))):
+            self.act_as(client_id)
 
     def publish_any(self) -> None:
         self._need(bool(self.token.publish), "publish anything")
@@ -120,6 +137,8 @@ class Access:
         """Once set it stays set: revoking the last token lets nobody in, not everybody."""
         self._rights: dict[str, Rights] = {}
         self._lasting: dict[Callable[[], object], Rights] = {}
+        self._nodes: dict[str, Counter[str]] = {}
+        """For each client id, the hashes of the tokens with which its nodes are connected."""
         self.load(auth)
 
     def load(self, auth: Auth) -> None:
@@ -164,6 +183,22 @@ class Access:
             yield
         finally:
             del self._lasting[end]
+
+    @contextmanager
+    def as_node(self, rights: Rights, client_id: str, end: Callable[[], object]) -> Iterator[None]:
+        """Like `lasting`, for a node's connection."""
+        with self.lasting(rights, end):
+            (tokens := self._nodes.setdefault(client_id, Counter()))[rights.token.hash] += 1
+            try:
+                yield
+            finally:
+                tokens -= Counter([rights.token.hash])
+                if not tokens:
+                    del self._nodes[client_id]
+
+    def of_nodes(self, client_id: str) -> list[Rights]:
+        """The rights of the client id's connected nodes. With no tokens there are none, and no limits either."""
+        return [self._rights[digest] for digest in self._nodes.get(client_id, ()) if digest in self._rights]
 
     @asynccontextmanager
     async def as_long_as(self, rights: Rights) -> AsyncIterator[None]:

@@ -19,6 +19,7 @@ from tardis.web.middleware import AccessMiddleware
 from tardis.web.replies import refuse
 from tardis.web.routes.events import EventRoutes
 from tardis.web.routes.files import FileRoutes
+from tardis.web.routes.flows import FlowRoutes
 from tardis.web.routes.history import HistoryRoutes
 from tardis.web.routes.jobs import Jobs
 from tardis.web.routes.operations import OperationRoutes
@@ -38,6 +39,7 @@ def create_app(engine: Engine, access: Access) -> ASGIApp:
     bodies, slots, jobs = Bodies(router), SearchSlots(engine.inspector), Jobs(access)
     groups: list[RouteGroup] = [
         EventRoutes(router, engine.operator, access, bodies, jobs),
+        FlowRoutes(router, engine.operator, access, bodies),
         HistoryRoutes(engine.inspector, slots),
         OperationRoutes(engine.operator, access, bodies, slots, jobs),
         StateRoutes(router, bodies),
@@ -51,7 +53,7 @@ def create_app(engine: Engine, access: Access) -> ASGIApp:
         for endpoint in ENDPOINTS[type(group)]
     ]
     app = Starlette(
-        routes=[*routes, WebSocketRoute("/v1/ws", partial(serve_socket, router, engine.inspector, access))],
+        routes=[*routes, WebSocketRoute("/v1/ws", partial(serve_socket, router, engine.operator, access))],
         # Starlette raises again after the handler for `Exception`, so that it is logged.
         exception_handlers=dict.fromkeys((Refusal, Invalid, HTTPException, ClientDisconnect, Exception), _refuse),
     )

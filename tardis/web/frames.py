@@ -46,6 +46,7 @@ class HelloFrame(Versioned, Model):
     instance: str = Field(pattern=f"^{protocol.INSTANCE}$")
     holding: Held = []
     routers: RouterUrls | None = None
+    or_own: bool = False
 
 
 class Confirmation(Model):
@@ -165,6 +166,25 @@ class LookupFrame(RequestFrame):
     cursor: Counter | None = None
 
 
+class WorkFrame(RequestFrame):
+    op: Literal["work"]
+    app: Text
+    key: Text
+
+
+class Leaving(Model):
+    """A subscription that is to end. Its events that were published after `until` are not wanted."""
+
+    client: ClientName
+    type: Text
+    until: float | None = Field(ge=0, lt=1e11)
+
+
+class DrainFrame(RequestFrame):
+    op: Literal["drain"]
+    inputs: list[Leaving] = Field(max_length=MAX_BATCH)
+
+
 AnyRead = StateFrame | StatesFrame | LabelsFrame
 AnyRequest = (
     PingFrame
@@ -175,6 +195,8 @@ AnyRequest = (
     | SettleFrame
     | CommitFrame
     | LookupFrame
+    | WorkFrame
+    | DrainFrame
     | AnyRead
 )
 REQUEST: TypeAdapter[AnyRequest] = TypeAdapter(Annotated[AnyRequest, Field(discriminator="op")])

@@ -162,6 +162,9 @@ class Registry:
     """Those of the whole client id."""
     named_only: bool = False
     """Whether the options that it does not set stay as they are at the router. Otherwise they are cleared."""
+    warns_of_undeclared: bool = True
+    takes_own_id: bool = False
+    """Whether to connect as the token's own client id, if the token may not act as the one that is given."""
     lasting: Handlers = field(default_factory=Handlers)
     broadcast: Handlers = field(default_factory=Handlers)
     on_missed: Hooks[Handler] = field(default_factory=Hooks)

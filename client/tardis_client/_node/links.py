@@ -249,7 +249,7 @@ class RouterLink:
             if self._missed_some and not self._links.closing:
                 parts.broadcasts.missed()
             self._listening, self._missed_some = bool(frame["broadcasts"]), False
-            if not again and reply["undeclared"] and frame["subscriptions"]:
+            if not again and reply["undeclared"] and frame["subscriptions"] and parts.registry.warns_of_undeclared:
                 log.warning(
                     "%r also subscribes to %r, which no live node handles; those events pile up until one does, "
                     "or until `tardis unsubscribe`",
@@ -277,6 +277,7 @@ class RouterLink:
             "version": VERSION,
             **self._parts.identity,
             **self._list,
+            **({"or_own": True} if self._parts.registry.takes_own_id else {}),
             "holding": self._leases.holding(),
         }
 

@@ -59,7 +59,7 @@ class LocalNode:
         self._registry = registry
         self._is_branch = is_branch
         instance = secrets.token_hex(8)
-        name = f"{socket.gethostname()[:64]}-{self.pid}-{instance[:6]}"
+        name = self.name = f"{socket.gethostname()[:64]}-{self.pid}-{instance[:6]}"
         self._work = asyncio.Event()
         self._caller = Caller(registry.middleware)
         self._pool = HandlerPool(client_id, registry.lasting, self._caller, concurrency, self._work)

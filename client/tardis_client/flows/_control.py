@@ -1,25 +1,31 @@
 """Starting, steering and reading an app's runs. None of this needs the app's code."""
 
 import asyncio
+import hashlib
 import os
 import secrets
 import time
 from collections.abc import AsyncIterator, Sequence
-from typing import Any
+from typing import Any, Literal, get_args
 
-from tardis_client import Client, Refused, TardisError, TimedOut
+from tardis_client import Refused, TardisError, TimedOut
 from tardis_client.client import DEFAULT_TIMEOUT
 from tardis_client.errors import Duration, seconds
 from tardis_client.flows import runs
-from tardis_client.flows._catalog import Catalog, pauses
+from tardis_client.flows._catalog.reader import pauses
+from tardis_client.flows._clients import FlowClient
 from tardis_client.flows._interpreter.messages import checked_request
+from tardis_client.flows._interpreter.preview import Preview
 from tardis_client.flows._names import AppNames, business_key, nearest, run_key, simple_name
+from tardis_client.flows._reader import RunReader
 from tardis_client.flows._values import Json, decode, encode, properties
 from tardis_client.flows.errors import RunRefused
 from tardis_client.flows.flow import Flow
 from tardis_client.flows.runs import Run
+from tardis_client.protocol import check_name
 
 Key = str | int
+Kind = Literal["signal", "cancel", "retry", "skip"]
 Seconds = Duration
 
 START_WITHIN = 4.0
@@ -29,14 +35,16 @@ START_WITHIN = 4.0
 class RunControl:
     """The half of `App` that starts, steers and reads runs through the router, and so needs no worker."""
 
+    _new_client = FlowClient
+
     def __init__(
         self, name: str, url: str | Sequence[str] | None, token: str | None, ca_file: str | os.PathLike[str] | None
     ) -> None:
         self.name = simple_name(name)
         self._names = AppNames(name)
         self._address: dict[str, Any] = {"url": url, "token": token, "ca_file": ca_file}
-        self._client = Client(self._names.own(), **self._address)
         self._flows: dict[str, Flow] = {}
+        self._connect_anew()
 
     async def start(
         self,
@@ -44,22 +52,20 @@ class RunControl:
         props: object = None,
         *,
         key: Key | None = None,
+        id: str | None = None,
         wait: bool = False,
         timeout: Seconds = DEFAULT_TIMEOUT,
     ) -> str:
-        """Start a run, and return its key once the request is stored or, with `wait`, once the run has begun."""
-        known = await self._known(flow)
-        if known.is_stream:
-            raise ValueError(f"{known.name!r} is a stream, which has no runs; publish {known.document['on']!r}")
-        checked, field = properties(props), known.document.get("key")
-        if key is None and field is not None and field not in checked:
-            raise ValueError(f"a run of {known.name!r} is named by the property {field!r}; give that, or key=")
-        if key is None:
-            key = secrets.token_hex(8) if field is None else checked[field]
-        if field is not None:
-            checked.setdefault(field, key)
-        await self._request("start", known, key, {"props": checked, "revision": self._pinned(known)}, wait, timeout)
-        return business_key(key)
+        """Start a run, and return its key once the request is stored or, with `wait`, once the run has begun.
+
+        Any request that is sent again with the same `id` counts once, and gets the first answer.
+        """
+        known, checked = await self._known(flow), properties(props)
+        name = _new_id() if id is None else check_name("id", id)
+        key = known.key_for(checked, key, _digest(name))
+        body = {"props": checked, "revision": self._pinned(known)}
+        await self._request("start", known, key, body, name, wait, timeout, needs_ask=wait or id is not None)
+        return key
 
     async def signal(
         self,
@@ -68,11 +74,16 @@ class RunControl:
         name: str,
         props: object = None,
         *,
+        at: str | None = None,
+        id: str | None = None,
         wait: bool = True,
         timeout: Seconds = DEFAULT_TIMEOUT,
     ) -> str | None:
-        """Send a run a signal. Returns "delivered", "kept" or "kept_for_start", or raises `RunRefused`."""
-        return await self._request("signal", flow, key, {"name": name, "props": props}, wait, timeout)
+        """Send a run a signal. Returns "delivered", "kept" or "kept_for_start", or raises `RunRefused`.
+
+        `at` names the wait that it answers, by its step or as `preview` gave it. No other wait then takes it.
+        """
+        return await self._request("signal", flow, key, {"name": name, "props": props, "at": at}, id, wait, timeout)
 
     async def cancel(
         self,
@@ -80,21 +91,38 @@ class RunControl:
         key: Key,
         reason: str | None = None,
         *,
+        at: str | None = None,
+        id: str | None = None,
         wait: bool = True,
         timeout: Seconds = DEFAULT_TIMEOUT,
     ) -> str | None:
         """Cancel a run. Returns once the run has taken the request; undoing comes after that."""
-        return await self._request("cancel", flow, key, {"reason": reason}, wait, timeout)
+        return await self._request("cancel", flow, key, {"reason": reason, "at": at}, id, wait, timeout)
 
     async def retry(
-        self, flow: str | Flow, key: Key, *, skip: bool = False, wait: bool = True, timeout: Seconds = DEFAULT_TIMEOUT
+        self,
+        flow: str | Flow,
+        key: Key,
+        *,
+        skip: bool = False,
+        at: str | None = None,
+        id: str | None = None,
+        wait: bool = True,
+        timeout: Seconds = DEFAULT_TIMEOUT,
     ) -> str | None:
-        """Have a parked run go on. With `skip`, what it is parked at is given up."""
-        return await self._request("retry", flow, key, {"skip": skip}, wait, timeout)
+        """Have a parked run try again. With `skip`, it goes on without what it is parked at."""
+        return await self._request("retry", flow, key, {"skip": skip, "at": at}, id, wait, timeout)
+
+    async def preview(
+        self, flow: str | Flow, key: Key, kind: Kind, signal: str | None = None, *, at: str | None = None
+    ) -> Preview:
+        """Say what a signal, cancel, retry or skip would do to the run now. It changes nothing, and needs no worker."""
+        if kind not in get_args(Kind):
+            raise ValueError(f"a request is one of {', '.join(get_args(Kind))}, not {kind!r}")
+        return await self._reader.preview(_name(flow), business_key(key), kind, {"name": signal, "at": at})
 
     async def get(self, flow: str | Flow, key: Key) -> Run | None:
-        state = await self._client.get_state(_key(flow, key), of=self._names.own("runs"), fields=runs.FIELDS)
-        return runs.from_state(state, whole=True)
+        return (await self._reader.read(_name(flow), key))[0]
 
     async def result(self, flow: str | Flow, key: Key, *, timeout: Seconds | None = None) -> Run:
         """The run, once it has ended or is parked. This polls; to follow many runs, subscribe to `flow.*`."""
@@ -129,14 +157,19 @@ class RunControl:
         return await self._client.count_states(of=self._names.own("runs"))
 
     async def flows(self) -> dict[str, Json]:
-        return await Catalog(self._names, self._client).flows()
+        return await self._reader.catalog.flows()
 
     async def revision(self, revision: str) -> Flow | None:
-        return await Catalog(self._names, self._client).revision(revision)
+        return await self._reader.catalog.revision(revision)
 
     async def _disconnect(self, grace: float) -> None:
-        client, self._client = self._client, Client(self._names.own(), **self._address)
+        client = self._client
+        self._connect_anew()
         await client.close(grace)
+
+    def _connect_anew(self) -> None:
+        self._client = self._new_client(self._names.own(), is_worker=False, **self._address)
+        self._reader = RunReader(self._names, self._client)
 
     def _pinned(self, flow: Flow) -> str | None:
         """The revision that a new run must have. With None, the worker that takes the start chooses."""
@@ -186,26 +219,48 @@ class RunControl:
         raise RunRefused(f"the app {self.name!r} has no flow {name!r}{hint}", "unknown_flow")
 
     async def _request(
-        self, kind: str, flow: str | Flow, key: Key, body: Json, wait: bool, timeout: Seconds
+        self,
+        kind: str,
+        flow: str | Flow,
+        key: Key,
+        body: Json,
+        request_id: str | None,
+        wait: bool,
+        timeout: Seconds,
+        *,
+        needs_ask: bool = True,
     ) -> str | None:
-        ask, state_key = secrets.token_hex(8) if wait else None, _key(flow, key)
-        payload, began = encode(checked_request(kind, body | {"ask": ask})), time.monotonic()
-        receipt = await self._client.publish(self._names.own("run", kind), payload, key=state_key, timeout=timeout)
+        """An error that leaves the outcome unknown has the request's id, with which it can safely be sent again."""
+        request_id = _new_id() if request_id is None else check_name("id", request_id)
+        ask, state_key = _digest(kind, body.get("name"), body.get("skip"), request_id), _key(flow, key)
+        payload, began = encode(checked_request(kind, body | {"ask": ask if needs_ask else None})), time.monotonic()
+        try:
+            await self._client.publish(self._names.own("run", kind), payload, key=state_key, timeout=timeout)
+        except TardisError as error:
+            raise type(error)(str(error), error.code, request_id, error.maybe_stored) from None
         if not wait:
             return None
         async for _ in _polls(seconds(timeout) - (time.monotonic() - began)):
             try:
                 state = await self._client.get_state(state_key, of=self._names.own("runs"), fields=[f"answer.{ask}"])
-            except TardisError as error:  # Whoever took it for lost would send it again, and it would count twice.
+            except TardisError as error:
                 unread = f"the {kind} is stored, but its answer cannot be read: {error}"
-                raise type(error)(unread, error.code, receipt.id, maybe_stored=True) from None
+                raise type(error)(unread, error.code, request_id, maybe_stored=True) from None
             if state and state.fields:
                 answer = decode(state.fields[f"answer.{ask}"])
                 if not answer["ok"]:
                     raise RunRefused(answer["message"], answer["code"])
                 return str(answer["code"])
         late = f"no worker of {self.name!r} answered in {seconds(timeout):g} s; the {kind} is stored, and waits for one"
-        raise TimedOut(late, "timeout", receipt.id, maybe_stored=True)
+        raise TimedOut(late, "timeout", request_id, maybe_stored=True)
+
+
+def _new_id() -> str:
+    return secrets.token_hex(8)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.blake2b(repr(parts).encode(), digest_size=8).hexdigest()
 
 
 def _name(flow: str | Flow) -> str:

@@ -67,6 +67,10 @@ class AppNames:
         """A client id, or the type of an event that is the engine's own business."""
         return OWN + ".".join((self.app, *parts))
 
+    def intake(self, flow: str) -> str:
+        """The client id that takes the `on` events and the signals of a drawn flow."""
+        return self.own(f"{flow}:on")
+
     def public(self, *parts: str) -> str:
         """The type of an announcement, to which anyone may subscribe."""
         return ".".join(("flow", self.app, *parts))

@@ -6,15 +6,17 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, TypeVar
 
-from tardis_client import Client, ClientClosed, TimedOut
+from tardis_client import ClientClosed, TimedOut
 from tardis_client._consume.handlers import IN_HANDLER
 from tardis_client._consume.parameters import check_takes
 from tardis_client.client import DEFAULT_TIMEOUT
 from tardis_client.errors import Duration, seconds
 from tardis_client.flows import _builtin
-from tardis_client.flows._catalog import MAX_FLOWS
+from tardis_client.flows._catalog.parts import lacking
+from tardis_client.flows._catalog.reader import MAX_FLOWS
+from tardis_client.flows._clients import FlowClient
 from tardis_client.flows._control import RunControl
-from tardis_client.flows._names import function_name, nearest, simple_name
+from tardis_client.flows._names import function_name, simple_name
 from tardis_client.flows._worker.emitter import Emitter
 from tardis_client.flows._worker.functions import Function, WorkerFunctions
 from tardis_client.flows._worker.resources import Opener, Resources
@@ -149,8 +151,8 @@ class App(RunControl):
         worker = self._worker
         return None if worker is None or worker.task.done() or worker.task.get_loop().is_closed() else worker
 
-    def _connect(self, client_id: str) -> Client:
-        return Client(client_id, **self._address, concurrency=self.concurrency, grace=self.grace)
+    def _connect(self, client_id: str) -> FlowClient:
+        return FlowClient(client_id, is_worker=True, **self._address, concurrency=self.concurrency, grace=self.grace)
 
     def _pinned(self, flow: Flow) -> str | None:
         worker = self._running()
@@ -164,15 +166,8 @@ class App(RunControl):
         table[name] = value
 
     def _problems(self) -> Iterator[str]:
-        wants = [
-            (f"function {name!r}", [one.undo] if one.undo else [], one.uses) for name, one in self._functions.items()
-        ]
+        wants = [(f"function {name!r}", {"undo": one.undo, "uses": one.uses}) for name, one in self._functions.items()]
         for flow in self._flows.values():
-            for name, step in flow.steps.items():
-                functions = [step[role] for role in ("run", "undo", "reduce") if role in step]
-                wants.append((f"{flow.source}: step {name!r}", functions, step.get("uses", ())))
-        for where, functions, uses in wants:
-            for kind, names, known in (("function", functions, self._functions), ("resource", uses, self._resources)):
-                for name in names:
-                    if name not in known:
-                        yield f"{where}: the app has no {kind} {name!r}{nearest(name, known)}"
+            wants += [(f"{flow.source}: step {name!r}", step) for name, step in flow.steps.items()]
+        for where, step in wants:
+            yield from (f"{where}: the app has no {each}" for each in lacking(step, self._functions, self._resources))

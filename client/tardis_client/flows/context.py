@@ -54,6 +54,10 @@ class Context:
     """For an undo, the `effect_id` of what it undoes."""
     event: Event | None = None
     """For a component, its input."""
+    is_repeat: bool = False
+    """Whether an earlier try may have had its effect: its worker was lost, or it ended `in_doubt`."""
+    in_doubt: bool = False
+    """Set it while a call's outcome is unknown. If the last try ends so, the run is parked and does not fail."""
     published: list[Frame] = field(default_factory=list)
     props: Json = field(init=False)
     """All three, merged."""

@@ -14,6 +14,7 @@ from typing import Any, Self
 from tardis_client.flows import _builtin
 from tardis_client.flows._document import graph
 from tardis_client.flows._document.schema import normalise
+from tardis_client.flows._names import business_key
 from tardis_client.flows._values import MAX_DOCUMENT, Json, plain
 from tardis_client.flows.errors import FlowError
 from tardis_client.protocol import over_limit
@@ -62,15 +63,11 @@ class Flow:
                 raise ValueError("a flow's file must be named .toml or .json")
             if (size := file.stat().st_size) > MAX_FILE:
                 raise over_limit("the file", size, MAX_FILE)
-            text = file.read_text(encoding="utf-8-sig")
-            is_toml = file.suffix.lower() == ".toml"
-            document = tomllib.loads(text) if is_toml else json.loads(text, object_pairs_hook=_without_repeats)
+            document = read_text(file.read_text(encoding="utf-8"), is_toml=file.suffix.lower() == ".toml")
         except OSError as error:
             raise FlowError(str(path), [f"cannot read it: {error.strerror}"]) from None
         except UnicodeDecodeError:
             raise FlowError(str(path), ["it is not UTF-8; save it in that encoding"]) from None
-        except RecursionError:
-            raise FlowError(str(path), ["it is nested too deeply"]) from None
         except ValueError as error:
             raise FlowError(str(path), [str(error)]) from None
         return cls.parse(document, str(path))
@@ -137,6 +134,17 @@ class Flow:
     def is_stream(self) -> bool:
         return bool(self.document["mode"] == "stream")
 
+    def key_for(self, props: Json, given: object, otherwise: str) -> str:
+        """The key of a run that starts with these properties, to which the flow's key property is added if need be."""
+        if self.is_stream:
+            raise ValueError(f"{self.name!r} is a stream, which has no runs; publish {self.document['on']!r}")
+        if (field := self.document.get("key")) is None:
+            return business_key(otherwise if given is None else given)
+        if given is None and field not in props:
+            raise ValueError(f"a run of {self.name!r} is named by the property {field!r}; give that, or a key")
+        key = props.setdefault(field, given)
+        return business_key(key if given is None else given)
+
     def __repr__(self) -> str:
         return f"Flow({self.name!r})"
 
@@ -147,6 +155,15 @@ class Flow:
             raise FlowError(self.source, [f"step {name!r}: there are two steps of this name"])
         self._given["steps"][name] = members
         return self
+
+
+def read_text(text: str, *, is_toml: bool) -> object:
+    """What a flow's file holds, not yet checked. Raises `ValueError` if it is not TOML, or not JSON."""
+    text = text.removeprefix("\ufeff")
+    try:
+        return tomllib.loads(text) if is_toml else json.loads(text, object_pairs_hook=_without_repeats)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:

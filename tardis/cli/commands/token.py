@@ -6,6 +6,7 @@ import click
 import orjson
 
 from tardis.web.access import token_hash
+from tardis_client.flows._names import AppNames, simple_name
 from tardis_client.protocol import check_client_id, check_name, check_pattern
 
 PREFIX = "tardis_"
@@ -22,6 +23,8 @@ def token() -> None:
 @click.option("--client", "clients", multiple=True, metavar="ID", help="A client id to act as.  [default: the name]")
 @click.option("--publish", multiple=True, metavar="TYPE", help="A type that it may publish.")
 @click.option("--subscribe", multiple=True, metavar="TYPE", help="A type that it may subscribe to.")
+@click.option("--worker", metavar="APP", help="It may be a worker of this app of flows.")
+@click.option("--steer", metavar="APP", help="It may start, signal, cancel, retry and read this app's runs.")
 @click.option("--view", is_flag=True, help="It may see the status and the metrics, and read every event.")
 @click.option("--admin", is_flag=True, help="It may do everything.")
 def new(
@@ -29,6 +32,8 @@ def new(
     clients: tuple[str, ...],
     publish: tuple[str, ...],
     subscribe: tuple[str, ...],
+    worker: str | None,
+    steer: str | None,
     view: bool,
     admin: bool,
 ) -> None:
@@ -39,9 +44,21 @@ def new(
 
     \b
       tardis token new --client shop --publish 'order.*' >> application.toml
+
+    A worker may publish and subscribe to any type, unless you name those of its flows.
     """
+    if worker:
+        name, (own, public) = name or f"{worker}-worker", _prefixes(worker)
+        outside = () if publish or subscribe else ("*",)
+        clients += (own.removesuffix("."), f"{own}*")
+        publish, subscribe = (outside or (f"{own}*", f"{public}*", *types) for types in (publish, subscribe))
+    if steer:
+        name, (own, _) = name or f"{steer}-steering", _prefixes(steer)
+        publish += (*(f"{own}run.{kind}" for kind in ("start", "signal", "cancel", "retry")), f"{own}check")
     if not (publish or subscribe or view or admin):
-        raise click.ClickException("the token would have no rights; give --publish, --subscribe, --view or --admin")
+        raise click.ClickException(
+            "the token would have no rights; give --publish, --subscribe, --worker, --steer, --view or --admin"
+        )
     if admin and (clients or publish or subscribe):
         raise click.ClickException("--admin may do everything; leave it out to limit the token to ids and types")
     if (publish or subscribe) and not clients:
@@ -59,6 +76,15 @@ def new(
     click.echo(f"The token, which is shown only now:\n\n  TARDIS_TOKEN={secret}\n", err=True)
     click.echo("Add the block to application.toml, then start the router or send it SIGHUP.", err=True)
     click.echo("\n".join(lines).encode())  # As bytes: TOML is UTF-8 whatever the locale.
+
+
+def _prefixes(app: str) -> tuple[str, str]:
+    """How the app's own client ids and types begin, and how those do in which its runs tell of themselves."""
+    try:
+        names = AppNames(simple_name(app))
+    except ValueError as error:
+        raise click.ClickException(str(error)) from None
+    return names.own(""), names.public("")
 
 
 def _quoted(name: str) -> str:

@@ -154,6 +154,10 @@ class Backlog:
     def oldest_due(self) -> int | None:
         return next(iter(self._pending), None)
 
+    def oldest_types(self, most: int) -> Counter[str | None]:
+        """The types of the first so many due events."""
+        return Counter(self._pending.get_many(list(islice(self._pending, most))))
+
     def type_of(self, seq: int) -> str | None:
         return self._pending.get(seq) or self._dead.get(seq) or self._delayed.type_of(seq)
 
@@ -211,6 +215,9 @@ class Backlog:
     def ahead_of(self, seq: int) -> int | None:
         """The event just before it in its key's line."""
         return self._lines.ahead.get(seq)
+
+    def line_of(self, key: str, most: int) -> list[int]:
+        return self._lines.line_of(key, most)
 
     def count_behind(self, seq: int, most: int) -> int:
         return self._lines.count_behind(seq, most)

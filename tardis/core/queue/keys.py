@@ -29,6 +29,13 @@ class KeyLines:
     def has_line(self, key: str) -> bool:
         return key in self._last
 
+    def line_of(self, key: str, most: int) -> list[int]:
+        """The last so many events in the key's line, in order."""
+        line = [self._last[key]] if key in self._last else []
+        while line and line[-1] in self.ahead and len(line) < most:
+            line.append(self.ahead[line[-1]])
+        return line[::-1]
+
     def count_behind(self, seq: int, most: int) -> int:
         count = 0
         while seq in self.behind and count < most:

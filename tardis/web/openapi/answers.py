@@ -273,6 +273,7 @@ class ClientStatus(Counts):
     paused: list[str]
     publishes: dict[str, int]
     node_list: list[Node]
+    app: str | None = Field(description="The app whose flows use this client id.")
     unmatched_pauses: list[str]
     backing_off: int
     failing: int
@@ -359,6 +360,8 @@ class Attention(Answer):
     kind: str
     message: str
     client: str | None = None
+    app: str | None = None
+    flow: str | None = None
     type: str | None = None
     count: int | None = None
 

@@ -11,7 +11,7 @@ from tardis.errors import STATUS
 from tardis.web.cloudevents import attributes
 from tardis.web.cloudevents.incoming import BATCH, STRUCTURED
 from tardis.web.middleware import is_public
-from tardis.web.openapi import answers, history_answers
+from tardis.web.openapi import answers, flow_answers, history_answers
 from tardis.web.openapi.schemas import CLIENT_ID, NAME, Schema, ref, schemas_of
 from tardis.web.routes.streams import LINES
 from tardis.web.routes.table import ENDPOINTS, JSON, STREAM, Endpoint
@@ -20,8 +20,11 @@ from tardis_client.protocol import MAX_BATCH
 ON_REQUEST = "x-content-on-request"
 
 _UNMODELLED = {JSON: {"type": "object", "additionalProperties": True}}
+_SIMPLE_NAME = {"type": "string", "pattern": "^[A-Za-z0-9_-]{1,48}$"}
 _IN_PATHS = {
     "client": CLIENT_ID,
+    "app": _SIMPLE_NAME,
+    "flow": _SIMPLE_NAME,
     "id": NAME,
     "key": NAME,
     "name": NAME,
@@ -67,7 +70,7 @@ def document() -> Schema:
 
 
 def _answer(endpoint: Endpoint) -> type[BaseModel] | None:
-    return (vars(answers) | vars(history_answers))[endpoint.answer] if endpoint.answer else None
+    return (vars(answers) | vars(history_answers) | vars(flow_answers))[endpoint.answer] if endpoint.answer else None
 
 
 def _describe(endpoint: Endpoint, path: str) -> Schema:

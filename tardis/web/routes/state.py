@@ -7,7 +7,6 @@ from tardis.engine.router import Router
 from tardis.errors import Refusal
 from tardis.records import Json
 from tardis.web import frames, models
-from tardis.web.access import Rights
 from tardis.web.bodies import Bodies
 from tardis.web.middleware import rights_of
 from tardis.web.parsing import ON_THE_LOOP, by_size, decode, encode, parse
@@ -54,15 +53,9 @@ class StateRoutes:
 
     def _client_id(self, request: Request) -> str:
         client_id = check_client_id(request.path_params["client"])
-        may_read(rights_of(request), client_id)
+        rights_of(request).read_state(client_id)
         self._router.require_client(client_id)
         return client_id
-
-
-def may_read(rights: Rights, client_id: str) -> None:
-    """Refuse unless the token may view the router or act as this client id."""
-    if not rights.token.view:
-        rights.act_as(client_id)
 
 
 async def read(router: Router, client_id: str, request: frames.AnyRead) -> Json:

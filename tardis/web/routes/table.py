@@ -12,9 +12,10 @@ from pydantic import BaseModel
 from starlette.responses import Response
 
 from tardis.records import Action
-from tardis.web import history_queries, models, queries
+from tardis.web import flow_queries, history_queries, models, queries
 from tardis.web.routes.events import EventRoutes
 from tardis.web.routes.files import FileRoutes
+from tardis.web.routes.flows import FlowRoutes
 from tardis.web.routes.history import HistoryRoutes
 from tardis.web.routes.operations import OperationRoutes
 from tardis.web.routes.schedules import ScheduleRoutes
@@ -44,7 +45,7 @@ class Endpoint:
     """A method of the class under which the table lists this endpoint."""
     summary: str
     answer: str | None = None
-    """The name of a model in `openapi.answers` or `history_answers`, which are too slow to import at the start."""
+    """The name of a model among the answers in `openapi`, which are too slow to import at the start."""
     takes: type[BaseModel] | None = None
     """The body of a POST, or else the query string."""
     media_type: str = JSON
@@ -66,11 +67,17 @@ class Endpoint:
 
 
 _GET, _POST = "GET /v1/clients/{client}", "POST /v1/clients/{client}"
+_APP, _FLOW = "/v1/apps/{app}", "/v1/apps/{app}/flows/{flow}"
 
 
 def _act(name: str, path: str, action: Action, summary: str) -> Endpoint:
     handler = partial(OperationRoutes.act, action=action, dead=path.startswith("dead"))
     return Endpoint(name, f"{_POST}/{path}", handler, summary, "Acted", queries.Act, is_job=True)
+
+
+def _change(name: str, action: str, summary: str) -> Endpoint:
+    handler = partial(FlowRoutes.change, action=action)
+    return Endpoint(name, f"POST {_FLOW}/{action}", handler, summary, "FlowDetails", flow_queries.FlowVersion)
 
 
 ENDPOINTS: dict[type[RouteGroup], list[Endpoint]] = {
@@ -134,6 +141,33 @@ ENDPOINTS: dict[type[RouteGroup], list[Endpoint]] = {
             "Remove a schedule that no live node declares",
             "Unsubscribed",
             queries.DryRun,
+        ),
+    ],
+    FlowRoutes: [
+        Endpoint("getApp", f"GET {_APP}", FlowRoutes.app, "An app's flows, functions and resources", "FlowApp"),
+        Endpoint(
+            "checkFlow", f"POST {_APP}/check", FlowRoutes.check, "Check a flow", "FlowChecked", flow_queries.FlowText
+        ),
+        Endpoint(
+            "deployFlow",
+            f"POST {_APP}/deploy",
+            FlowRoutes.deploy,
+            "Deploy a drawn flow",
+            "FlowDetails",
+            flow_queries.FlowDeploy,
+        ),
+        Endpoint("getFlow", f"GET {_FLOW}", FlowRoutes.flow, "A flow and its revisions", "FlowDetails"),
+        _change("stopFlow", "stop", "Have a drawn flow take no new work"),
+        _change("resumeFlow", "resume", "Have a drawn flow take new work again"),
+        _change("handOverFlow", "hand-over", "Let code take a drawn flow's name"),
+        Endpoint("getRun", f"GET {_FLOW}/runs/{{key:path}}", FlowRoutes.run, "A run and its requests", "ShownRun"),
+        Endpoint(
+            "previewRequest",
+            f"POST {_FLOW}/preview",
+            FlowRoutes.preview,
+            "What a request would do to a run",
+            "RunPreview",
+            flow_queries.RunRequest,
         ),
     ],
     HistoryRoutes: [

@@ -18,11 +18,14 @@ from tardis.core.state.commits import commit_parts
 from tardis.core.submission import Submission
 from tardis.core.subscriptions import starts
 from tardis.engine.broadcast import Listener
-from tardis.engine.inspector import Inspector
+from tardis.engine.operator import Operator
 from tardis.engine.router import NodeSession, Producer, Router
 from tardis.engine.runtime import let_answers_out
 from tardis.engine.sender import LeasedBatch
 from tardis.errors import Refusal
+from tardis.operations.flows.drain import drain
+from tardis.operations.flows.engine_ids import id_of
+from tardis.operations.flows.work import work_of
 from tardis.operations.lookup import look_up
 from tardis.records import Json
 from tardis.web import frames
@@ -58,13 +61,13 @@ READS_AT_ONCE = 16
 PEER_GONE = (WebSocketDisconnect, RuntimeError)
 
 
-async def serve_socket(router: Router, inspector: Inspector, access: Access, socket: WebSocket) -> None:
+async def serve_socket(router: Router, operator: Operator, access: Access, socket: WebSocket) -> None:
     """Serve one node from its hello until the connection ends. A refusal is sent as the last frame."""
     try:
         await socket.accept()
-        connection = await _greet(router, inspector, access, socket)
+        connection = await _greet(router, operator, access, socket)
         try:
-            with access.lasting(rights_of(socket), connection.revoke):
+            with access.as_node(rights_of(socket), connection.session.client.name, connection.revoke):
                 await connection.run()
         finally:
             router.disconnect(connection.session).cancel()
@@ -85,7 +88,7 @@ async def _receive(socket: WebSocket) -> bytes | str:
     return data
 
 
-async def _greet(router: Router, inspector: Inspector, access: Access, socket: WebSocket) -> "NodeConnection":
+async def _greet(router: Router, operator: Operator, access: Access, socket: WebSocket) -> "NodeConnection":
     """Read the hello, connect the node to the router, and queue the welcome."""
     try:
         async with asyncio.timeout(HELLO_WITHIN):
@@ -94,8 +97,9 @@ async def _greet(router: Router, inspector: Inspector, access: Access, socket: W
         raise Refusal("too_slow", f"no hello came within {HELLO_WITHIN:g} s") from None
     hello = await by_size(router, len(data), partial(frames.parse_hello, data))
     access.require(rights_of(socket))
-    rights_of(socket).act_as(hello.client)
-    session, answer = router.connect(hello.client, hello.node, hello.instance, hello.holding)
+    client_id = rights_of(socket).own_id(hello.client) if hello.or_own else hello.client
+    rights_of(socket).act_as(client_id)
+    session, answer = router.connect(client_id, hello.node, hello.instance, hello.holding)
     settings = router.settings
     welcome = {
         "op": "welcome",
@@ -111,9 +115,7 @@ async def _greet(router: Router, inspector: Inspector, access: Access, socket: W
     if hello.routers is not None:
         token = rights_of(socket).token
         router.note_routers(session, hello.routers, trusted=token.admin)
-    connection = NodeConnection(
-        router, inspector, socket, session, rights_of(socket), in_list=hello.routers is not None
-    )
+    connection = NodeConnection(router, operator, socket, session, rights_of(socket), in_list=hello.routers is not None)
     connection.send(welcome | connection.starts())
     return connection
 
@@ -131,7 +133,7 @@ class NodeConnection:
     def __init__(
         self,
         router: Router,
-        inspector: Inspector,
+        operator: Operator,
         socket: WebSocket,
         session: NodeSession,
         rights: Rights,
@@ -141,7 +143,7 @@ class NodeConnection:
         self.session = session
         self._in_list = in_list
         self._router = router
-        self._inspector = inspector
+        self._operator = operator
         self._socket = socket
         self._rights = rights
         self._waiting: set[asyncio.Future[Any]] = set()
@@ -252,11 +254,19 @@ class NodeConnection:
             case frames.CommitFrame():
                 await self._commit(request, size)
             case frames.StateFrame() | frames.StatesFrame() | frames.LabelsFrame():
-                state.may_read(self._rights, of := request.of or session.client.name)
+                self._rights.read_state(of := request.of or session.client.name)
                 self._reply_with(state.read(router, of, request), request.ref)
             case frames.LookupFrame():
-                found = look_up(self._inspector, session.client.name, request.events, request.age, request.cursor)
+                found = look_up(self._operator, session.client.name, request.events, request.age, request.cursor)
                 self._reply_with(found, request.ref)
+            case frames.WorkFrame():
+                self._rights.read_state(id_of(request.app, "runs"))
+                self._reply_with(work_of(self._operator, request.app, request.key), request.ref)
+            case frames.DrainFrame():
+                for each in request.inputs:
+                    self._rights.act_as(each.client)
+                    self._rights.subscribe(each.type)
+                self._reply_with(drain(router, self._operator, [dict(each) for each in request.inputs]), request.ref)
             case frames.CancelFrame():
                 outcome = await router.cancel_timer(
                     request.timer, request.key, self._rights.publish, (session, request.n)

@@ -253,7 +253,7 @@ async def test_an_undo_that_keeps_failing_parks_the_run_for_a_tool_without_the_c
             await tool.start("f", key=key)
         await time.skip("1h")
         parked = [(run.key, run.error) async for run in tool.list(status="parked")]
-        assert parked == [(key, "b: the bank is shut") for key in ("mended", "skipped")]
+        assert parked == [(key, "b: the undo refund@1: the bank is shut") for key in ("mended", "skipped")]
         assert "undo a" not in app.calls
         broken.remove("mended")
         await tool.retry("f", "mended")

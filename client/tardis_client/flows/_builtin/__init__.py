@@ -29,6 +29,11 @@ _SETTINGS: dict[str, tuple[tuple[str, ...], Callable[[Json, Json], None]]] = {
 }
 
 
+def settings_of(function: str) -> tuple[str, ...]:
+    """The names that a built-in step takes in its `props`."""
+    return _SETTINGS[function][0] if function in _SETTINGS else ()
+
+
 def faults(flow: Json) -> Iterator[str]:
     """The problems in the settings of a flow's built-in steps."""
     for name, step in flow["steps"].items():

@@ -11,6 +11,7 @@ from tardis_client.protocol import check_name, parse_time
 
 
 async def publish(context: Context) -> None:
+    """Publish an event. Its payload is the run's properties, unless you give one."""
     settings = resolve(context, context.settings)
     try:
         key = business_key(settings["key"]) if "key" in settings else None
@@ -26,6 +27,7 @@ def check_publish(settings: Json, step: Json) -> None:
 
 
 async def sleep(context: Context) -> Sleep:
+    """Pause the run for a `duration`, or `until` a time."""
     try:
         return _pause(resolve(context, context.settings))
     except ValueError as error:
@@ -48,6 +50,7 @@ def _pause(settings: Json) -> Sleep:
 
 
 async def fail(context: Context) -> None:
+    """Fail with a `message`, which undoes the finished steps."""
     raise Reject(str(resolve(context, context.settings.get("message", "the flow ends in failure here"))))
 
 

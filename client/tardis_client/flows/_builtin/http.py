@@ -2,7 +2,7 @@
 
 import json
 import re
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 from urllib.parse import quote
 
@@ -11,6 +11,7 @@ from yarl import URL
 
 from tardis_client import Reject, Retry
 from tardis_client.flows._builtin.references import look_up, resolve
+from tardis_client.flows._builtin.room import check_fits
 from tardis_client.flows._values import Json, encode
 from tardis_client.flows.context import Context
 
@@ -42,6 +43,7 @@ def check(settings: Json, step: Json) -> None:
 
 
 async def request(context: Context) -> Json:
+    """Make one HTTP request, and give its `status` and `body`."""
     settings = context.settings
     # Percent-encoding survives this: yarl decodes only what has no meaning in that part of a URL.
     url = URL(_PLACE.sub(lambda place: _segment(look_up(context, place[1])), settings["url"]))
@@ -58,11 +60,16 @@ async def request(context: Context) -> Json:
     async with AsyncExitStack() as stack:
         session = next(iter(context.resources.values()), None)
         session = session or await stack.enter_async_context(aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()))
-        async with session.request(method, url, headers=headers, data=body, allow_redirects=False) as response:
-            return await _answer(f"{method} {url.host}{url.raw_path}", response)
+        context.in_doubt = method not in ("GET", "HEAD")
+        try:
+            async with session.request(method, url, headers=headers, data=body, allow_redirects=False) as response:
+                return await _answer(context, f"{method} {url.host}{url.raw_path}", response)
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
+            context.in_doubt &= context.is_repeat
+            raise
 
 
-async def _answer(what: str, response: aiohttp.ClientResponse) -> Json:
+async def _answer(context: Context, what: str, response: aiohttp.ClientResponse) -> Json:
     data = b""
     while len(data) <= MAX_ANSWER and (more := await response.content.read(MAX_ANSWER)):
         data += more
@@ -71,18 +78,30 @@ async def _answer(what: str, response: aiohttp.ClientResponse) -> Json:
     except LookupError:
         text = data[:MAX_ANSWER].decode(errors="replace")
     if not 200 <= response.status < 300:
-        error = f"{what} answered {response.status}: {text[:200]}"
-        if response.status < 500 and response.status not in (408, 425, 429):
-            raise Reject(error)
-        after = response.headers.get("Retry-After", "")
-        raise Retry(error, after=min(int(after[:9]), LONGEST_RETRY_AFTER) if after.isdecimal() else None)
-    # The request has had its effect, so an answer that is too long or is not JSON after all is no failure.
-    if len(data) > MAX_ANSWER:
-        return {"status": response.status, "body": text, "truncated": True}
-    try:
-        return {"status": response.status, "body": json.loads(text) if response.content_type.endswith("json") else text}
-    except (ValueError, RecursionError):
-        return {"status": response.status, "body": text}
+        raise _failure(context, f"{what} answered {response.status}: {text[:200]}", response)
+    # The request has had its effect, so no answer is a failure: what cannot be kept as JSON is kept as text, or cut.
+    result: Json = {"status": response.status, "body": text} | ({"truncated": True} if len(data) > MAX_ANSWER else {})
+    if response.content_type.endswith("json") and "truncated" not in result:
+        with suppress(ValueError, RecursionError):
+            check_fits(context, parsed := result | {"body": json.loads(text)})
+            return parsed
+    while result["body"]:
+        with suppress(ValueError):
+            check_fits(context, result)
+            break
+        result |= {"body": result["body"][: len(result["body"]) * 3 // 4], "truncated": True}
+    return result
+
+
+def _failure(context: Context, error: str, response: aiohttp.ClientResponse) -> Exception:
+    # To a repeated Idempotency-Key, 409 says that the first request is still being worked on.
+    is_running = response.status == 409 and context.is_repeat
+    if response.status < 500 and response.status not in (408, 425, 429) and not is_running:
+        context.in_doubt = False
+        return Reject(error)
+    context.in_doubt &= context.is_repeat or response.status == 504
+    after = response.headers.get("Retry-After", "")
+    return Retry(error, after=min(int(after[:9]), LONGEST_RETRY_AFTER) if after.isdecimal() else None)
 
 
 def _text(value: Any) -> str:

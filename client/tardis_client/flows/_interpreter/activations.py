@@ -84,9 +84,17 @@ class ActivationTree:
             if node["is"] in FRAMES:
                 node["is"] = "closing"
             elif node["is"] not in IN_FLIGHT:
-                if "index" not in node and node["is"] != "new":
+                if node.get("doubt") and "undo" not in node:
+                    self.leave_in_doubt(number)
+                elif "index" not in node and node["is"] != "new":
                     self.state.log("stopped", node["step"])
                 self.remove(number)
+
+    def leave_in_doubt(self, number: str, error: str | None = None) -> None:
+        """Note that a step is given up, although its effect may have happened."""
+        node = self.nodes[number]
+        self.state.log("in_doubt", node["step"], error or (f"item {node['index']}" if "index" in node else None))
+        self.state.name_step("in_doubt", node["step"])
 
     def read_timers(self, numbers: list[str]) -> None:
         """Ask for the seqs of these activations' timers together, so that they cost one round trip."""
@@ -118,6 +126,10 @@ class ActivationTree:
 
     def call(self, number: str, function: str, inputs: Json) -> None:
         node, step = self.nodes[number], self.step(number)
+        if node.get("doubt") or node["is"] == "again":
+            inputs = inputs | {"repeat": True}
+        if not self.state.head.get("waited"):  # A run that has waited is in no loop that feeds itself.
+            inputs = inputs | {"via": self.state.head.get("via", [])}
         node["is"] = "flying"
         body = self.address(number) | {"flow": self.flow.name, "key": self.state.head["key"]}
         body |= {"effect": self.effect_id(number), "timeout": step.get("timeout", DEFAULT_TIMEOUT), **inputs}

@@ -81,6 +81,7 @@ def _mark_damaged(state: RunState, message: RunMessage) -> None:
     if "status" in head and head["status"] not in ENDED and not head.get("damaged"):
         head["damaged"] = True
         state.log("parked", None, DAMAGED)
+        head["parkings"] = head.get("parkings", 0) + 1
         park(state, DAMAGED)
 
 
@@ -104,5 +105,8 @@ def _answer(flow: Flow | None, state: RunState, message: RunMessage) -> None:
         state.announce("refused", body.get("via"), request=kind, code=refusal.code, message=text)
         if kind == "signal" and state.head.get("status") not in (None, *ENDED):
             state.log("refused", None, body["name"])
+    if kind != "check" and (kind != "start" or not answer["ok"]):
+        request = {"kind": "skip" if body.get("skip") else kind, "name": body.get("name"), "id": body.get("ask")}
+        state.note_outcome(request | answer)
     if "ask" in body:
         state.set(f"answer.{token}", answer)

@@ -9,9 +9,9 @@ from tardis_client.protocol import check_name
 
 REQUESTS = {
     "start": {"props", "revision", "via"},
-    "signal": {"name", "props", "via"},
-    "cancel": {"reason"},
-    "retry": {"skip"},
+    "signal": {"name", "props", "via", "at"},
+    "cancel": {"reason", "at"},
+    "retry": {"skip", "at"},
     "check": set(),
 }
 """What anyone may send to a run. The engine sends the rest: entered, timer, result, sweep and forget."""
@@ -90,14 +90,15 @@ def checked_via(via: object) -> list[str]:
 def checked_request(kind: str, body: object) -> Json:
     """Check the payload of a request, and return it without its nulls.
 
-    `ask` wants an answer. `once` only keeps an event that was passed on twice from counting twice.
+    `ask` wants an answer. `once` only keeps an event that was passed on twice from counting twice. `at` says what the
+    run must still be doing for the request to count.
     """
     if not isinstance(body, dict):
         raise ValueError(f"the payload of a {kind} must be a JSON object")
     body = {member: value for member, value in body.items() if value is not None}
     if unknown := body.keys() - REQUESTS[kind] - {"ask", "once"}:
         raise ValueError(f"a {kind} has no {min(unknown)!r:.60}")
-    for member in body.keys() & {"ask", "once", "revision"}:
+    for member in body.keys() & {"ask", "once", "revision", "at"}:
         if not isinstance(body[member], str) or not _TOKEN.fullmatch(body[member]):
             raise ValueError(f"{member} must be 1 to 64 letters, digits, _ and -")
     if kind == "signal":

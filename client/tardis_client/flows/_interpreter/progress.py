@@ -64,14 +64,34 @@ def result(traversal: Traversal, number: str, body: Json) -> None:
         _finished(traversal, number, body)
 
 
-def give_up(traversal: Traversal, number: str, error: str) -> None:
+def pass_over(traversal: Traversal, number: str) -> None:
+    """Go on without a parked task, item or reduce, as if it had returned nothing. Nobody knows whether it ran."""
+    node, step = traversal.nodes[number], traversal.step(number)
+    traversal.state.log("passed", node["step"], f"item {node['index']}" if "index" in node else None)
+    traversal.state.name_step("in_doubt", node["step"])
+    if step["kind"] == "task":
+        traversal.leave(number, step.get("next"))
+    elif "index" in node:
+        _next_item(traversal, number, None)
+    else:
+        traversal.remove(number)
+
+
+def whose(node: Json) -> str:
+    """The words that begin the error of an undo or of a map's item."""
+    return f"the undo {node['function']}: " if "undo" in node else f"item {node['index']}: " if "index" in node else ""
+
+
+def _give_up(traversal: Traversal, number: str, error: str, what: str = "error") -> None:
     """A task, an item or a reduce has failed for good."""
     node = traversal.nodes[number]
     if traversal.step(number)["kind"] == "task":
-        traversal.fault(number, error)
+        traversal.fault(number, error, what)
         return
+    if what != "error":
+        traversal.state.log(what, node["step"], brief(whose(node) + error))
     if not traversal.is_halted(number):
-        traversal.nodes[node["in"]]["error"] = brief(f"item {node['index']}: {error}" if "index" in node else error)
+        traversal.nodes[node["in"]]["error"] = brief(whose(node) + error)
     traversal.remove(number)
     traversal.halt(node["in"])
 
@@ -87,11 +107,18 @@ def _call(traversal: Traversal, number: str) -> None:
 
 
 def _failed(traversal: Traversal, number: str, body: Json) -> None:
-    node, step, error = traversal.nodes[number], traversal.step(number), brief(body["error"])
-    attempt, is_undo = node.get("try", 1), "undo" in node
+    """Try again, park or fail. A step that may have had its effect is parked, since failing would deny that."""
+    node, step = traversal.nodes[number], traversal.step(number)
+    error, attempt, is_undo = brief(whose(node) + body["error"]), node.get("try", 1), "undo" in node
     limit = UNDO_ATTEMPTS if is_undo else step.get("max_attempts", DEFAULT_ATTEMPTS)
+    node.pop("doubt", None)
+    if body.get("doubt") or body.get("lost"):
+        node["doubt"] = True
     if traversal.is_halted(node["in"], "transaction") if is_undo else traversal.is_halted(number):
-        traversal.state.log("error", node["step"], error)
+        if "doubt" in node and not is_undo:
+            traversal.leave_in_doubt(number, error)
+        else:
+            traversal.state.log("error", node["step"], error)
         traversal.remove(number)  # An undo is still on the list, and the outer transaction comes to it.
     elif attempt < limit and not body.get("final") and not body.get("lost"):
         traversal.state.log("retrying", node["step"], error)
@@ -99,23 +126,28 @@ def _failed(traversal: Traversal, number: str, body: Json) -> None:
         node["try"] = attempt + 1
         wait = min(first * 2 ** min(attempt - 1, 30), max(first, LONGEST_BACKOFF))
         traversal.set_timer(number, "resting", wait if body.get("after") is None else body["after"])
-    elif is_undo or body.get("lost"):
+    elif is_undo or "doubt" in node:
+        error = brief(f"{error}; it may have had its effect") if body.get("doubt") else error
         traversal.state.log("parked", node["step"], error)
+        traversal.state.head["parkings"] = traversal.state.head.get("parkings", 0) + 1
         node.update({"is": "parked", "error": error})
     else:
-        give_up(traversal, number, error)
+        _give_up(traversal, number, brief(body["error"]))
 
 
 def _item_finished(traversal: Traversal, number: str, body: Json) -> None:
-    frame = traversal.nodes[number]["in"]
     if function := traversal.step(number).get("undo", body.get("undo")):
         undo.record(traversal, number, function, maps.item_inputs(traversal, number) | {"result": body.get("value")})
-        traversal.nodes[frame]["undoable"] = True
+        traversal.nodes[traversal.nodes[number]["in"]]["undoable"] = True
     if "fault" in body:
-        give_up(traversal, number, body["fault"])
-        return
-    maps.store_result(traversal, number, body.get("value"))
-    traversal.remove(number)
+        _give_up(traversal, number, body["fault"], "unusable")
+    else:
+        _next_item(traversal, number, body.get("value"))
+
+
+def _next_item(traversal: Traversal, number: str, result: object) -> None:
+    maps.store_result(traversal, number, result)
+    frame = traversal.remove(number)["in"]
     if traversal.nodes[frame]["is"] == "open":
         maps.fill(traversal, frame)
 
@@ -140,10 +172,11 @@ def _finished(traversal: Traversal, number: str, body: Json) -> None:
     if function := step.get("undo", body.get("undo")) if is_task else body.get("undo"):
         undo.record(traversal, number, function, {"props": state.read("props", {}) | props})
     if fault:
-        give_up(traversal, number, fault)
+        _give_up(traversal, number, fault, "unusable")
     elif not is_task:
         traversal.remove(number)
     elif "sleep" in body and not traversal.is_halted(number):
+        state.head["waited"] = True
         traversal.set_timer(number, "sleeping", min(max(body.get("until", 0) - state.now, body["sleep"]), MAX_DELAY))
     else:
         state.log("finished", name, outcome)

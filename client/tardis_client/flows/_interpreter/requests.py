@@ -33,6 +33,8 @@ def start(flow: Flow | None, state: RunState, body: Json) -> str:
         raise RefusedRequest("exists", f"exists already, and is {state.head['status']}")
     if flow is None:
         raise RefusedRequest("unknown_flow", "cannot start: no worker has brought that flow")
+    if body.get("stopped"):
+        raise RefusedRequest("stopped", "cannot start: the flow is stopped, and takes no new work")
     _stop_awaiting_start(state)
     create(state, flow.revision, body["run"], flow.document.get("keep", DEFAULT_KEEP))
     if "via" in body:
@@ -53,16 +55,17 @@ def signal(flow: Flow | None, state: RunState, body: Json) -> str:
         raise RefusedRequest("unknown_flow", "belongs to no flow that a worker has brought")
     if name not in flow.signals:
         raise RefusedRequest("unknown_signal", f"has no wait that takes {name!r}{nearest(name, flow.signals)}")
-    if "status" in head and not head.get("damaged"):
-        for number, node in state.read("work", {}).items():
-            if node["is"] == "waiting" and name in flow.steps[node["step"]].get("signals", ()):
-                traversal = Traversal(flow, state)
-                try:
-                    traversal.deliver(number, name, props)
-                except ValueError as error:
-                    raise RefusedRequest("too_large", f"cannot take {name!r}: {error}") from None
-                traversal.settle()
-                return "delivered"
+    if number := wait_for(flow, state, name, at := body.get("at")):
+        traversal = Traversal(flow, state)
+        try:
+            traversal.deliver(number, name, props)
+        except ValueError as error:
+            raise RefusedRequest("too_large", f"cannot take {name!r}: {error}") from None
+        traversal.settle()
+        return "delivered"
+    if at not in (None, head.get("id")):
+        _check_live(state)
+        raise RefusedRequest("moved_on", f"is at {', '.join(head['steps'][:8])}, not at the wait that {name!r} answers")
     if head.get("undoing"):
         raise RefusedRequest("undoing", "is being undone")
     if flow.document.get("strict"):
@@ -81,9 +84,27 @@ def signal(flow: Flow | None, state: RunState, body: Json) -> str:
     return "kept"
 
 
+def wait_for(flow: Flow, state: RunState, signal: str, at: str | None = None) -> str | None:
+    """The activation that would take the signal now. `at` may name its step, the activation, or only the run."""
+    head = state.head
+    work: dict[str, Json] = state.read("work", {}) if "status" in head and not head.get("damaged") else {}
+    for number, node in work.items():
+        is_meant = at in (None, head["id"], node["step"], f"{head['id']}-{number}")
+        if node["is"] == "waiting" and is_meant and signal in flow.steps[node["step"]].get("signals", ()):
+            return number
+    return None
+
+
+def parking(head: Json) -> str:
+    """Tells this time that the run is parked from any other."""
+    return f"{head['id']}-parked-{head.get('parkings', 0)}"
+
+
 def cancel(flow: Flow | None, state: RunState, body: Json) -> str:
     """Stop the run and begin to undo it. `flow` is None if the run's state is beyond use."""
     _check_live(state)
+    if body.get("at", state.head["id"]) != state.head["id"]:
+        raise RefusedRequest("moved_on", "is a later run than the one that was to be cancelled")
     if flow is None:
         end(state, "cancelled", "its state was lost, so nothing was undone")
         return "cancelling"
@@ -105,10 +126,17 @@ def retry(flow: Flow | None, state: RunState, body: Json) -> str:
     _check_live(state)
     if state.head["status"] != "parked":
         raise RefusedRequest("not_parked", f"is {state.head['status']}, and only a parked run can be retried")
+    if body.get("at", parking(state.head)) != parking(state.head):
+        raise RefusedRequest("moved_on", "has been parked anew since this was asked; look at it again")
     if flow is None:
         end(state, "failed", "its state was lost, so nothing was undone")
         return "resumed"
     traversal = Traversal(flow, state)
+    for number in _in_phase(traversal, "parked") if body.get("skip") else ():
+        parked, step = traversal.nodes[number], traversal.step(number)
+        if "undo" not in parked and "outcomes" in step and "next" not in step:
+            way_out = "which has only outcomes, so there is no way on without it; retry or cancel the run"
+            raise RefusedRequest("cannot_skip", f"is parked at {parked['step']!r}, {way_out}")
     state.log("resumed")
     if state.head.pop("damaged", False):
         _send_everything_again(traversal)
@@ -118,14 +146,14 @@ def retry(flow: Flow | None, state: RunState, body: Json) -> str:
     for number in _in_phase(traversal, "parked"):
         if (node := traversal.nodes.get(number)) is None:
             continue
-        error = node.pop("error")
         if not body.get("skip"):
+            del node["error"]
             node["try"] = 1
             traversal.set_timer(number, "resting", 0)
         elif "undo" in node:
             undo.cross_off(traversal, number, "skipped")
         else:
-            progress.give_up(traversal, number, error)
+            progress.pass_over(traversal, number)
     traversal.settle()
     return "resumed"
 

@@ -1,7 +1,7 @@
 """A run's state during one message: a head that came with it, and fields that are read only when needed."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from tardis_client.flows._interpreter.messages import Announce, Command, SendToRun, Transition
 from tardis_client.flows._values import MAX_PROPS, Json, decode, encode
@@ -13,6 +13,9 @@ PAGES = 32
 PAGE_SIZE = 1536
 KEEP_WITHOUT_RUN = 3600
 KEEP_ANSWER = 600
+OUTCOMES = 16
+"""How many of its latest requests a run shows."""
+MOST_NAMED = 8
 
 _MAX_IN_HEAD = {"props": 2048, "work": 4096, "inbox": 512, "asked": 512}
 """Each of these parts is in the head while it fits this size, and otherwise in a field of its name."""
@@ -127,6 +130,15 @@ class RunState:
         head["entries"] += 1
         head["filled"] += size
 
+    def name_step(self, among: Literal["not_undone", "in_doubt"], step: str) -> None:
+        """Note a step whose effect a person may have to put right. The history has those that do not fit."""
+        self.head[among] = list(dict.fromkeys([*self.head.get(among, ()), step]))[:MOST_NAMED]
+
+    def note_outcome(self, outcome: Json) -> None:
+        """Keep what became of a request, in a ring of fields."""
+        number = self.head["outcomes"] = self.head.get("outcomes", 0) + 1
+        self.set(f"outcome.{number % OUTCOMES}", outcome | {"number": number, "at": self.now})
+
     def announce(self, topic: str, via: list[str] | None = None, **more: object) -> None:
         head = self.head
         if via := via or head.get("via"):
@@ -169,5 +181,7 @@ def labels(head: Json) -> list[str]:
         return []
     flow, revision = head["flow"], head["revision"]
     at_steps = [f"step={flow}/{revision}/{step}" for step in head["steps"]]
-    of_revision = [f"revision={flow}/{revision}"] if revision else []
+    of_revision = [f"revision={flow}/{revision}", f"revision_status={flow}/{revision}/{head['status']}"] * bool(
+        revision
+    )
     return [f"flow={flow}", f"status={flow}/{head['status']}", *of_revision, *at_steps]

@@ -54,9 +54,9 @@ class Traversal(ActivationTree):
             self.nodes[transaction]["error"] = brief(f"{name}: {error}")
             self.halt(transaction)
 
-    def fault(self, number: str, error: str) -> None:
+    def fault(self, number: str, error: str, what: str = "error") -> None:
         """Note an error in the run's history, and fail the step."""
-        self.state.log("error", self.nodes[number]["step"], error := brief(error))
+        self.state.log(what, self.nodes[number]["step"], error := brief(error))
         self.fail(number, error)
 
     def deliver(self, number: str, signal: str, props: Json) -> None:
@@ -105,6 +105,7 @@ class Traversal(ActivationTree):
     def _begin_wait(self, number: str) -> None:
         step = self.step(number)
         self.nodes[number]["is"] = "waiting"
+        self.state.head["waited"] = True
         if "timeout" in step:
             self.set_timer(number, "waiting", step["timeout"])
         self.take_from_inbox(number)

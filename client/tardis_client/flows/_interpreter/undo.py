@@ -48,3 +48,5 @@ def cross_off(tree: ActivationTree, number: str, what: str) -> None:
     tree.state.delete(f"undo.{node['undo']}")
     tree.nodes[node["in"]]["cursor"] = node["undo"] - 1
     tree.state.log(what, node["step"], node["function"])
+    if what == "skipped":
+        tree.state.name_step("not_undone", node["step"])

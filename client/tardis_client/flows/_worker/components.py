@@ -1,16 +1,16 @@
 """Running a flow of mode "stream": each component is a client id, each edge a subscription, each hop a commit."""
 
 from tardis_client import Client, Event, Reject
-from tardis_client.flows._document.graph import edges
 from tardis_client.flows._document.schema import END
 from tardis_client.flows._names import OWN, AppNames, business_key
 from tardis_client.flows._values import Json, decode, encode, properties
 from tardis_client.flows._worker.emitter import Emitter, digest, identity
-from tardis_client.flows._worker.forwarder import props_of
 from tardis_client.flows._worker.functions import WorkerFunctions
+from tardis_client.flows._worker.intake import props_of
+from tardis_client.flows._worker.loops import stop_loop, via_of, with_via
 from tardis_client.flows.context import Context, Outcome
 from tardis_client.flows.flow import Flow
-from tardis_client.protocol import Frame
+from tardis_client.protocol import Frame, matches
 
 
 class Component:
@@ -31,25 +31,23 @@ class Component:
         self._emitter = emitter
         self._fixed = encode([flow.document.get("props", {}), self._step.get("props", {})])
         self._keyed = names.own("keyed", flow.name, name)
-        sources = [source for source, step in flow.steps.items() if any(to == name for _, to in edges(step))]
-        inputs = [names.own("edge", flow.name, source, name) for source in sources]
-        inputs += [self._keyed] if "key" in self._step else []
-        self._own_inputs = frozenset(inputs)
-        inputs += [flow.document["on"]] if name == flow.document["start"] else []
-        client.on(*inputs, max_attempts=self._step.get("max_attempts"))(self._on_input)
+        self._edges = names.own("edge", flow.name, "*", name)
 
-    async def _on_input(self, event: Event) -> None:
-        if event.type.startswith(OWN) and event.type not in self._own_inputs:
-            return  # A wide `on` also matches the edges, its own included.
+    async def handle(self, event: Event) -> None:
+        is_outside = not event.type.startswith(OWN)
+        if not (is_outside or event.type == self._keyed or matches(self._edges, event.type)):
+            return  # A wide `on` also matches the engine's events, the edges to other components included.
         step, cause = self._step, digest(self._client.id, identity(event))
         try:
-            props = props_of(event)
+            props, via = props_of(event), via_of(event)
             key = self._key_for(self._name, props, event)
         except ValueError as error:
             raise Reject(str(error)) from None
+        if is_outside:
+            stop_loop(self._names, self._flow.name, via, event)
         if key != event.key:
             moved = {"type": self._keyed, "payload": event.payload, "key": key}
-            await self._emitter.send(self._client, event, [moved], cause)
+            await self._emitter.send(self._client, event, with_via([moved], via), cause)
             return
         base, own = decode(self._fixed)
         context = Context(self._flow.name, key, self._name, base | props, own, cause, event.attempt, event=event)
@@ -59,7 +57,8 @@ class Component:
             hops = [hop for output in outputs for hop in self._hops(output, event)]
         except ValueError as error:
             raise Reject(f"{step['run']}: {error}") from None
-        await self._emitter.send(self._client, event, [*hops, *context.published], cause)
+        published = with_via(context.published, [*via, self._names.public(self._flow.name, "component", self._name)])
+        await self._emitter.send(self._client, event, [*with_via(hops, via), *published], cause)
 
     def _hops(self, output: object, event: Event) -> list[Frame]:
         targets = self._step.get("next", [])

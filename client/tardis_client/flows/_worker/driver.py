@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from tardis_client import Client, Event, Reject, Retry
-from tardis_client.flows._catalog import Catalog
+from tardis_client.flows._catalog.reader import Catalog
 from tardis_client.flows._interpreter.advance import advance
 from tardis_client.flows._interpreter.messages import (
     REQUESTS,
@@ -21,6 +21,7 @@ from tardis_client.flows._names import AppNames, business_key, simple_name
 from tardis_client.flows._values import decode, encode
 from tardis_client.flows._worker.emitter import digest, identity
 from tardis_client.flows._worker.jobs import JobExecutor
+from tardis_client.flows._worker.loops import stop_loop
 from tardis_client.flows.flow import Flow
 
 _OWN = ("timer", "result", "sweep", "forget")
@@ -38,13 +39,13 @@ class RunDriver:
         client: Client,
         catalog: Catalog,
         jobs: JobExecutor,
-        own_flow: Callable[[str], Awaitable[Flow | None]],
+        for_new_run: Callable[[str, str | None], Awaitable[tuple[Flow | None, bool]]],
     ) -> None:
         self._names = names
         self._client = client
         self._catalog = catalog
         self._jobs = jobs
-        self._own_flow = own_flow
+        self._for_new_run = for_new_run
         self._own_prefix, self._public_prefix = names.own("run", ""), names.public("")
         # A start may be published long before the app's first worker runs.
         client.on(names.own("run", "*"), since="earliest")(self._on_message)
@@ -57,7 +58,9 @@ class RunDriver:
 
     async def _on_message(self, event: Event) -> None:
         name, message = self._read(event)
-        flow = await self._flow(name, event.state.head, message)
+        if message.kind == "start":
+            stop_loop(self._names, name, message.body.get("via", []), event)
+        flow = await self._flow(name, event, message)
         job = self._stage(event, await self._advance(event, name, flow, message), may_inline=event.attempt == 1)
         if job:
             # The copy keeps the function from changing the flow's document.
@@ -87,8 +90,8 @@ class RunDriver:
         at = max(event.published_at.timestamp(), body.get("due", 0), time.time())
         return name, RunMessage(kind, key, body, at)
 
-    async def _flow(self, name: str, head: str | None, message: RunMessage) -> Flow | None:
-        run = decode(head) if head else {}
+    async def _flow(self, name: str, event: Event, message: RunMessage) -> Flow | None:
+        run = decode(event.state.head or "{}")
         if "status" in run:
             flow = await self._catalog.revision(run["revision"]) if run["revision"] else None
             if run["revision"] and flow is None:
@@ -96,10 +99,9 @@ class RunDriver:
             return flow
         if message.kind not in ("start", "signal"):
             return None
-        if "revision" in message.body:
-            flow = await self._catalog.revision(message.body["revision"])
-        else:
-            flow = await self._own_flow(name) or await self._catalog.current(name)
+        flow, is_stopped = await self._for_new_run(name, message.body.get("revision"))
+        if is_stopped and event.publisher != self._names.intake(name):  # That passes on only what came before the stop.
+            message.body["stopped"] = True
         if flow is None and "ask" not in message.body and message.kind == "start":
             raise Retry(f"no worker has brought the flow {name!r} yet")
         return flow if flow and flow.name == name and not flow.is_stream else None
@@ -138,7 +140,8 @@ class RunDriver:
                 case Job() if may_inline and self._jobs.can_run_inline(command):
                     inline = command
                 case Job(function, body):
-                    event.emit(self._names.own("job", function), encode(body))
+                    repeat = {"repeat": True} if event.attempt > 1 else {}  # The lost try may have done it inline.
+                    event.emit(self._names.own("job", function), encode(body | repeat))
                 case SendToRun(kind, body, delay, field):
                     event.emit(self._own_prefix + kind, encode(body), key=event.key, delay=delay, seq_field=field)
                 case WithdrawTimer(seq):

@@ -34,11 +34,13 @@ class Emitter:
         """
         for number, new in enumerate(events):
             if self.one_router or new.get("key") in (None, event.key):
-                event.emit(new["type"], new["payload"], key=new.get("key"))
+                event.emit(new["type"], new["payload"], key=new.get("key"), headers=new.get("headers"))
                 continue
             try:
                 event_id = f"flows:{digest(cause, new['type'], new['key'], number)}"
-                await client.publish(new["type"], new["payload"], key=new["key"], id=event_id)
+                await client.publish(
+                    new["type"], new["payload"], key=new["key"], headers=new.get("headers"), id=event_id
+                )
             except Refused as refusal:
                 if refusal.code != "id_conflict":  # An earlier try sent it, with another payload.
                     raise

@@ -1,29 +1,16 @@
-"""Passing ordinary events on to runs, as starts and signals."""
+"""Passing ordinary events on to the runs of the flows that come from code."""
 
 import asyncio
-import json
-import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 
-from tardis_client import Client, Event, Reject
-from tardis_client.flows._catalog import Catalog, signal_routes
-from tardis_client.flows._interpreter.messages import checked_via
-from tardis_client.flows._names import OWN, AppNames, is_announcement, run_key
-from tardis_client.flows._values import Json, encode, properties
-from tardis_client.flows._worker.emitter import Emitter, identity
+from tardis_client import Client, Event
+from tardis_client.flows._catalog.reader import Catalog, Route, signal_routes
+from tardis_client.flows._names import OWN, AppNames
+from tardis_client.flows._values import Json
+from tardis_client.flows._worker.emitter import Emitter
+from tardis_client.flows._worker.intake import pass_on
 from tardis_client.flows.flow import Flow
-from tardis_client.protocol import Frame, matches
-
-log = logging.getLogger("tardis_client.flows")
-
-
-def props_of(event: Event) -> Json:
-    """An event's payload as properties. One that is not a JSON object becomes the property `payload`."""
-    try:
-        value = json.loads(event.payload.removeprefix("\ufeff")) if event.payload else {}
-    except (ValueError, RecursionError):
-        value = event.payload
-    return properties(value if isinstance(value, dict) else {"payload": value})
+from tardis_client.protocol import matches
 
 
 class EventForwarder:
@@ -42,36 +29,41 @@ class EventForwarder:
         self._emitter = emitter
         self._own = {name: flow for name, flow in own.items() if not flow.is_stream}
         self._flows = self._own
+        self._handed_over: Collection[str] = ()
         self._signals: dict[str, dict[tuple[str, str | None], None]] = {}
         self._patterns: list[str] = []
         self._loaded = asyncio.Event()
-        self._loading = asyncio.Lock()
         client.on(names.own("check"), since="earliest")(self._pass_check_on)
-        for flow in self._own.values():
-            self._listen(flow.document.get("on"))
+
+    def subscribe(self, handed_over: Collection[str]) -> None:
+        """Listen for the worker's own flows. One that was drawn until now has had the recent events already."""
+        self._handed_over = handed_over
+        for name, flow in self._own.items():
+            self._listen(flow.document.get("on"), "now" if name in handed_over else None)
             self._add_signals(signal_routes(flow))
 
-    async def load(self) -> None:
-        async with self._loading:
-            others = {}
-            for name, entry in (await self._catalog.flows()).items():
-                if name not in self._own and not entry["retired"] and entry["mode"] == "run":
-                    others[name] = await self._catalog.revision(entry["revision"])
-            self._flows = {name: flow for name, flow in others.items() if flow} | self._own
-            self._add_signals(await self._catalog.signals())
+    async def load(self, entries: dict[str, Json]) -> None:
+        """Follow the catalog, which has these flows."""
+        others = {}
+        for name, entry in entries.items():
+            if name not in self._own and not (entry["retired"] or entry.get("drawn")) and entry["mode"] == "run":
+                others[name] = await self._catalog.revision(entry["revision"])
+        drawn = {name for name, entry in entries.items() if entry.get("drawn")}.difference(self._handed_over)
+        self._flows = {name: flow for name, flow in (others | self._own).items() if flow and name not in drawn}
+        self._add_signals(await self._catalog.signals())
         self._loaded.set()
 
-    def _add_signals(self, routes: list[tuple[str, str, str | None]]) -> None:
+    def _add_signals(self, routes: Iterable[Route]) -> None:
         for signal, flow, field in routes:
             self._signals.setdefault(signal, {})[flow, field] = None
-            self._listen(signal)
+            self._listen(signal, None)
 
-    def _listen(self, pattern: str | None) -> None:
+    def _listen(self, pattern: str | None, since: str | None) -> None:
         if pattern is None or pattern in self._patterns:
             return
         self._patterns.append(pattern)
 
-        @self._client.on(pattern)
+        @self._client.on(pattern, since=since)
         async def take(event: Event) -> None:
             if event.type.startswith(OWN):
                 return
@@ -84,45 +76,6 @@ class EventForwarder:
 
     async def _pass_on(self, event: Event) -> None:
         await self._loaded.wait()
-        try:
-            props = props_of(event)
-            via = [*checked_via(props.pop("via", [])), event.type] if is_announcement(event.type) else []
-        except ValueError as error:
-            raise Reject(str(error)) from None
-        routes = [
-            ("start", name, flow.document.get("key"))
-            for name, flow in self._flows.items()
-            if "on" in flow.document
-            and matches(flow.document["on"], event.type)
-            # A flow that was started by what it set off itself would never come to rest.
-            and not any(link.startswith(self._names.public(name, "")) for link in via)
-        ]
-        if event.type not in via[:-1]:  # Nor would a refusal that is a signal, and is refused.
-            routes += [("signal", name, field) for name, field in self._signals.get(event.type, ())]
-        requests: dict[tuple[str, str], Frame] = {}
-        faults, cause = [], identity(event)
-        for kind, name, field in routes:
-            try:
-                key = run_key(name, _key(event, props, field, kind))
-            except ValueError as error:
-                faults.append(f"it cannot {kind} a run of {name!r}: {error}")
-                continue
-            body: Json = {"props": props, "via": via} if via else {"props": props}
-            if kind == "signal":
-                body |= {"name": event.type, "once": cause}
-            requests[kind, key] = {"type": self._names.own("run", kind), "payload": encode(body), "key": key}
-        if faults and not requests:
-            raise Reject("; ".join(faults))
-        for fault in faults:
-            log.warning("%r: %s", event, fault)
-        await self._emitter.send(self._client, event, list(requests.values()), cause)
-
-
-def _key(event: Event, props: Json, field: str | None, kind: str) -> object:
-    if field in props:
-        return props[field]
-    if event.key is not None and (field is None or kind == "signal"):
-        return event.key
-    if field is None and kind == "start":
-        return identity(event)
-    raise ValueError(f"its payload has no {field!r}" if field else "it has no key, and the flow names no key field")
+        listening = [flow for flow in self._flows.values() if "on" in flow.document]
+        starts = [flow for flow in listening if matches(flow.document["on"], event.type)]
+        await pass_on(self._names, self._client, self._emitter, event, starts, self._signals.get(event.type, ()))

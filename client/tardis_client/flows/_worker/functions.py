@@ -3,13 +3,16 @@
 import asyncio
 import inspect
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from tardis_client._consume import results
 from tardis_client._consume.failures import in_own_task
 from tardis_client._consume.handlers import Caller, Handler
+from tardis_client.flows import _builtin
+from tardis_client.flows._catalog import parts
+from tardis_client.flows._values import Json
 from tardis_client.flows._worker.resources import Resources
 from tardis_client.flows.context import Context
 
@@ -51,6 +54,19 @@ class WorkerFunctions:
 
     def can_call(self, name: str, uses: Sequence[str]) -> bool:
         return name in self.registered and self._resources.has(uses)
+
+    def lacking(self, step: Json) -> Iterator[str]:
+        return parts.lacking(step, self.registered, self._resources.openers)
+
+    def describe(self) -> Json:
+        """The app's own functions and its resources, for the catalog."""
+        own = {name: each for name, each in self.registered.items() if name not in _builtin.FUNCTIONS}
+        docs = parts.docs_of({name: each.call for name, each in own.items()})
+        functions = {
+            name: {"doc": docs[name], "undo": each.undo, "uses": list(each.uses)} for name, each in own.items()
+        }
+        resources = parts.docs_of(self._resources.openers)
+        return {"field": parts.field_of(self.registered), "functions": functions, "resources": resources}
 
     def is_quick(self, name: str) -> bool:
         times, now = self._times[name], time.monotonic()

@@ -22,6 +22,7 @@ from tardis_client.flows._values import (
 )
 from tardis_client.flows._worker.emitter import Emitter
 from tardis_client.flows._worker.functions import WorkerFunctions
+from tardis_client.flows._worker.loops import with_via
 from tardis_client.flows.context import Context, Outcome, Sleep
 
 log = logging.getLogger("tardis_client.flows")
@@ -57,6 +58,7 @@ class JobExecutor:
         async with self._slots:
             try:
                 context = await self._context(job)
+                context.is_repeat = job.get("repeat", False) or event.attempt > 1
             except KeyError as field:
                 return _address(job) | {"error": f"the field {field} of the run's state is gone", "lost": True}
             try:
@@ -67,7 +69,8 @@ class JobExecutor:
                 result = _address(job) | _failure(function, context, Failure(error))
                 free_frames(error)
                 return result
-        await self._emitter.send(self._client, event, context.published, job["effect"])
+        via = [*job["via"], self._names.public(job["flow"], "task", job["step"])] if "via" in job else []
+        await self._emitter.send(self._client, event, with_via(context.published, via), job["effect"])
         if context.undoes:
             return _address(job)
         undo = self._functions.registered[function].undo
@@ -141,6 +144,8 @@ def _failure(function: str, context: Context, failure: Failure) -> Json:
     else:
         failure.log(log, what, *where)
     result: Json = {"error": brief((chosen and failure.message.strip()) or failure.summary(MAX_ERROR))}
+    if context.in_doubt:
+        result["doubt"] = True
     if failure.is_reject:
         result["final"] = True
     if failure.delay is not None:

@@ -35,14 +35,14 @@ class Resources:
     """
 
     def __init__(self, openers: Mapping[str, Opener]) -> None:
-        self._openers = openers
+        self.openers = openers
         self._open: dict[str, Any] = {}
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._holders: dict[asyncio.Task[None], asyncio.Event] = {}
         """Each resource's task, oldest first, with the event that tells it to close."""
 
     def has(self, names: Iterable[str]) -> bool:
-        return all(name in self._openers for name in names)
+        return all(name in self.openers for name in names)
 
     async def get(self, name: str) -> Any:
         if name not in self._open:
@@ -74,7 +74,7 @@ class Resources:
     async def _hold(self, name: str, opening: Opening, closing: asyncio.Event) -> None:
         try:
             async with AsyncExitStack() as stack:
-                resource = await _enter(self._openers[name](), stack)
+                resource = await _enter(self.openers[name](), stack)
                 if not opening.cancelled():
                     self._open[name] = resource
                     opening.set_result((resource, None))

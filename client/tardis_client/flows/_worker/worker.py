@@ -1,24 +1,29 @@
 """Running an app as a worker: its clients and handlers, from start to close."""
 
 import asyncio
-import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 
-from tardis_client import Client, Event, Refused, TimedOut
-from tardis_client.flows._catalog import Catalog, handle_writes
+from tardis_client import Client, Event
+from tardis_client.flows._catalog.drawn import edges_of, on_of
+from tardis_client.flows._catalog.reader import Catalog
+from tardis_client.flows._catalog.writer import handle_writes
+from tardis_client.flows._clients import FlowClient
 from tardis_client.flows._names import AppNames
+from tardis_client.flows._values import Json
+from tardis_client.flows._worker.client_group import until_router_takes
 from tardis_client.flows._worker.components import Component
+from tardis_client.flows._worker.drawn_flow import DrawnFlow
+from tardis_client.flows._worker.drawn_inputs import DrawnInputs
 from tardis_client.flows._worker.driver import RunDriver
 from tardis_client.flows._worker.emitter import Emitter
 from tardis_client.flows._worker.forwarder import EventForwarder
 from tardis_client.flows._worker.functions import WorkerFunctions
 from tardis_client.flows._worker.jobs import JobExecutor
+from tardis_client.flows._worker.registration import Registration
 from tardis_client.flows.flow import Flow
 
-log = logging.getLogger("tardis_client.flows")
-
-PAUSE = 5
+CLAIM_EVERY = 3.0
 
 
 class AppWorker:
@@ -30,11 +35,12 @@ class AppWorker:
     def __init__(
         self,
         names: AppNames,
-        connect: Callable[[str], Client],
+        connect: Callable[[str], FlowClient],
         flows: Mapping[str, Flow],
         functions: WorkerFunctions,
         emitter: Emitter,
     ) -> None:
+        self._names = names
         self._flows = dict(flows)
         self._functions = functions
         self._app_client, self._runs, steps = (
@@ -44,20 +50,28 @@ class AppWorker:
         )
         self._others = [steps]
         self._catalog = Catalog(names, self._app_client)
+        self._registration = Registration(names, self._app_client, self._catalog, self._flows, functions.describe())
         handle_writes(names, self._app_client)
         self._forwarder = EventForwarder(names, self._app_client, self._catalog, flows, emitter)
-        self._driver = RunDriver(
-            names, self._runs, self._catalog, JobExecutor(names, steps, functions, emitter), self._own_flow
-        )
+        jobs = JobExecutor(names, steps, functions, emitter)
+        self._driver = RunDriver(names, self._runs, self._catalog, jobs, self._for_new_run)
+        self._drawn_inputs = DrawnInputs(names, self._catalog, connect, functions, emitter)
+        self._drawn: dict[str, DrawnFlow] = {}
+        self._drawn_names: set[str] = set()
+        self._names_checked = asyncio.Event()
+        self._handed_over: set[str] = set()
+        self._app_client.lifespan(self._check_names)
         for flow in flows.values():
             for name in flow.steps if flow.is_stream else ():
-                self._others.append(connect(names.own(flow.name, name)))
-                Component(names, self._others[-1], flow, name, functions, emitter)
+                self._others.append(client := connect(names.own(flow.name, name)))
+                self._add_component(client, flow, name, Component(names, client, flow, name, functions, emitter))
         self._clients = [self._app_client, self._runs, *self._others]
         self._app_client.on(names.own("catalog", "changed"), broadcast=True)(self._on_catalog_change)
         self._app_client.on_missed(self._on_reconnect)
         self.stored = asyncio.Event()
         """Set once its revisions are in the catalog, and its subscriptions stored."""
+        self._loading = asyncio.Lock()
+        self._outdated = asyncio.Event()
         self._reconnected = asyncio.Event()
         self._closing = False
         self._deadline = float("inf")
@@ -69,7 +83,8 @@ class AppWorker:
         self._closing = True
         # Until the flows are stored, a start only waits for that, so another worker may as well have it.
         runs = self._runs.close(self._grace_left() if self.stored.is_set() else 0)
-        await asyncio.gather(runs, *(client.close(self._grace_left()) for client in self._others))
+        others: list[Client | DrawnFlow] = [*self._others, *self._drawn.values()]
+        await asyncio.gather(runs, *(each.close(self._grace_left()) for each in others))
         await self._app_client.close(self._grace_left())  # Last, since a run's handler may be reading the catalog.
 
     def _grace_left(self) -> float:
@@ -77,55 +92,96 @@ class AppWorker:
 
     async def _run(self) -> None:
         running = [asyncio.create_task(client.run()) for client in self._clients]
-        syncing = asyncio.create_task(self._sync_with_router())
+        syncing = [asyncio.create_task(self._sync_with_router()), asyncio.create_task(self._keep_current())]
         try:
-            await asyncio.wait([*running, syncing], return_when=asyncio.FIRST_COMPLETED)
-            ended = [task for task in [*running, syncing] if task.done() and not task.cancelled()]
+            await asyncio.wait([*running, *syncing], return_when=asyncio.FIRST_COMPLETED)
+            ended = [task for task in [*running, *syncing] if task.done() and not task.cancelled()]
             failure = None if self._closing else next(filter(None, (task.exception() for task in ended)), None)
         finally:
             await self.close(self._grace_left() if self._closing else self._app_client.grace)
-            syncing.cancel()
-            await asyncio.gather(*running, syncing, return_exceptions=True)
+            for task in syncing:
+                task.cancel()
+            await asyncio.gather(*running, *syncing, return_exceptions=True)
             await self._functions.close()
         if failure:
             raise failure
 
+    async def _check_names(self) -> AsyncIterator[None]:
+        """Nothing subscribes for the code's flows until it is known that no drawn flow has one of their names."""
+        self._handed_over = await until_router_takes(self._registration.check_names)
+        self._forwarder.subscribe(self._handed_over)
+        self._names_checked.set()
+        yield
+
+    def _add_component(self, client: Client, flow: Flow, name: str, component: Component) -> None:
+        inputs = [
+            pattern for step, pattern in [*edges_of(self._names, flow), *filter(None, [on_of(flow)])] if step == name
+        ]
+
+        @client.lifespan
+        async def subscribe() -> AsyncIterator[None]:
+            await self._names_checked.wait()
+            since = "now" if flow.name in self._handed_over else None
+            client.on(*inputs, since=since, max_attempts=flow.steps[name].get("max_attempts"))(component.handle)
+            yield
+
     async def _sync_with_router(self) -> None:
         """Load and store the catalog at the start, and whenever the router comes back.
 
-        In between, an idle worker asks the router nothing.
+        In between, an idle worker whose flows are current asks the router nothing.
         """
+        await self._names_checked.wait()
         while True:
-            await _until_router_takes(self._forwarder.load)
+            await until_router_takes(self._load)
             for client in self._clients:
-                await _until_router_takes(client.ready)
-            if self._flows:
-                await _until_router_takes(lambda: self._catalog.store(self._flows, as_current=not self.stored.is_set()))
+                await until_router_takes(client.ready)
+            await until_router_takes(lambda: self._registration.store(as_current=not self.stored.is_set()))
+            if not self.stored.is_set():
+                await until_router_takes(self._registration.check_names)  # One may have been drawn meanwhile.
+                await until_router_takes(self._load)
             self.stored.set()
-            await _until_router_takes(self._driver.park_damaged)
+            await until_router_takes(self._driver.park_damaged)
             await self._reconnected.wait()
             self._reconnected.clear()
+
+    async def _keep_current(self) -> None:
+        await self.stored.wait()
+        while True:
+            await self._outdated.wait()
+            self._outdated.clear()
+            await asyncio.sleep(CLAIM_EVERY)
+            if await until_router_takes(self._registration.claim):
+                self._outdated.set()
+
+    async def _load(self) -> None:
+        async with self._loading:
+            entries = await self._catalog.flows()
+            self._drawn_names = {name for name, entry in entries.items() if entry.get("drawn")}
+            for name, deployment in (await self._catalog.deployments(list(entries))).items():
+                if name in self._drawn:
+                    self._drawn[name].update(deployment)
+                elif not self._closing:
+                    self._drawn[name] = DrawnFlow(name, deployment, self._app_client, self._drawn_inputs)
+            await self._forwarder.load(entries)
+            if any(not self._is_current(name, entries.get(name)) for name in self._flows):
+                self._outdated.set()
+
+    def _is_current(self, name: str, entry: Json | None) -> bool:
+        return entry is not None and not entry["retired"] and entry["revision"] == self._flows[name].revision
 
     async def _on_reconnect(self) -> None:
         self._reconnected.set()
 
     async def _on_catalog_change(self, event: Event) -> None:
-        await self._forwarder.load()
+        await until_router_takes(self._load)
 
-    async def _own_flow(self, name: str) -> Flow | None:
-        if name in self._flows:
+    async def _for_new_run(self, name: str, pinned: str | None) -> tuple[Flow | None, bool]:
+        """The revision that a run begins with, and whether the flow is stopped."""
+        if name in self._flows and not pinned:
             await self.stored.wait()
-        return self._flows.get(name)
-
-
-async def _until_router_takes(attempt: Callable[[], Awaitable[None]]) -> None:
-    while True:
-        try:
-            return await attempt()
-        except TimedOut as error:
-            log.debug("still waiting for the router: %s", error)  # The connection has warned of it.
-        except Refused as error:
-            if error.code not in ("storage_full", "storage_failed", "limit_reached", "unavailable"):
-                raise
-            log.warning("the router cannot take the app's flows yet: %s", error)
-            await asyncio.sleep(PAUSE)
+        if name not in self._drawn_names and (pinned or name in self._flows):
+            return await self._catalog.revision(pinned) if pinned else self._flows[name], False
+        if (entry := (await self._catalog.flows()).get(name)) is None:
+            return None, False
+        kept = self._drawn[name].kept_in_place_of(entry["revision"]) if name in self._drawn else None
+        return kept or await self._catalog.revision(entry["revision"]), entry.get("stopped", False)

@@ -1,7 +1,6 @@
 """Flows and runs, as tables or JSON lines."""
 
 import json
-import re
 from datetime import datetime
 from typing import Any
 
@@ -10,9 +9,11 @@ import click
 from tardis.cli.api.routers import RouterList
 from tardis.cli.output.tables import cell, moment, new_table, terminal
 from tardis.cli.output.text import print_json, say
-from tardis_client.flows import App, Run
+from tardis_client.flows import Activity, App, Request, Run
 from tardis_client.flows.runs import STATUSES
 from tardis_client.protocol.summaries import summarise
+
+NOT_LISTED = ("props", "history", "activities", "maps", "requests")
 
 
 async def flows_of(app: App) -> list[dict[str, Any]]:
@@ -25,18 +26,20 @@ async def flows_of(app: App) -> list[dict[str, Any]]:
     ]
 
 
-async def all_flows(url: str | None) -> list[dict[str, Any]]:
+async def all_apps(url: str | None) -> list[str]:
     with RouterList(url) as routers:
         statuses = await routers.each(lambda router: router.get("status"))
-    ids = {client["id"] for status in statuses.values() for client in status["clients"]}
+    return sorted({client["app"] for status in statuses.values() for client in status["clients"]} - {None})
+
+
+async def all_flows(url: str | None) -> list[dict[str, Any]]:
     found = []
-    for client_id in sorted(ids):
-        if named := re.fullmatch(r"flows\.([\w-]{1,48})", client_id, re.ASCII):
-            app = App(named[1], url=url)
-            try:
-                found += await flows_of(app)
-            finally:
-                await app.close(grace=0)
+    for name in await all_apps(url):
+        app = App(name, url=url)
+        try:
+            found += await flows_of(app)
+        finally:
+            await app.close(grace=0)
     return found
 
 
@@ -50,7 +53,8 @@ def print_flows(flows: list[dict[str, Any]], as_json: bool) -> None:
         table = new_table("app", "flow", "revision", *STATUSES)
         for flow in flows:
             is_stream = flow["mode"] == "stream"
-            name = flow["flow"] + " (stream)" * is_stream + " (retired)" * flow["retired"]
+            marks = ["stream"] * is_stream + [mark for mark in ("drawn", "stopped", "retired") if flow.get(mark)]
+            name = " ".join([flow["flow"], *(f"({mark})" for mark in marks)])
             counts = ["-" if is_stream else f"{count:,}" for count in flow["runs"].values()]
             table.add_row(*map(cell, (flow["app"], name, flow["revision"], *counts)))
         terminal().print(table)
@@ -59,13 +63,13 @@ def print_flows(flows: list[dict[str, Any]], as_json: bool) -> None:
 def print_runs(runs: list[Run], as_json: bool) -> None:
     if as_json:
         for run in runs:
-            print_whole({name: value for name, value in run.as_dict().items() if name not in ("props", "history")})
+            print_whole({name: value for name, value in run.as_dict().items() if name not in NOT_LISTED})
     elif not runs:
         say("There are no such runs.")
     else:
         table = new_table("flow", "key", "status", "at", "updated", "error")
         for run in runs:
-            texts = (run.flow, run.key, run.status, ", ".join(run.steps), _when(run.updated_at))
+            texts = (run.flow, run.key, _standing(run), ", ".join(run.steps), _when(run.updated_at))
             table.add_row(*map(cell, (*texts, summarise(run.error or ""))))
         terminal().print(table)
 
@@ -75,9 +79,12 @@ def print_run(run: Run, as_json: bool) -> None:
         print_whole(run.as_dict())
         return
     console, at = terminal(), f" at {', '.join(run.steps)}" if run.steps else ""
-    console.print(cell(f"{run.flow} {run.key}: {run.status}{at}", "bold"))
+    console.print(cell(f"{run.flow} {run.key}: {_standing(run)}{at}", "bold"))
     props = json.dumps(run.props, ensure_ascii=False)
-    for name, value in (("revision", run.revision), ("error", run.error), ("props", props)):
+    facts = [("revision", run.revision), ("error", run.error), ("props", props)]
+    facts += [("map", f"{each.step}: {each.done:,} of {each.count:,} items done") for each in run.maps or ()]
+    facts += [("now", _doing(each)) for each in run.activities or () if each.item is None or each.state != "running"]
+    for name, value in [*facts, *(("request", _asked(each)) for each in run.requests or ())]:
         if value:
             console.print(cell(f"{name:10}{value}"), soft_wrap=True)
     table, expected = new_table("time", "what", "step", "detail"), 0
@@ -88,6 +95,26 @@ def print_run(run: Run, as_json: bool) -> None:
         expected = entry.number + 1
     console.print()
     console.print(table)
+
+
+def _standing(run: Run) -> str:
+    """Its status, with the steps whose effect may have outlasted it."""
+    left = {"not undone": run.not_undone, "in doubt": run.in_doubt}
+    notes = ["undoing"] * run.undoing + [f"{words}: {', '.join(steps)}" for words, steps in left.items() if steps]
+    return f"{run.status} ({'; '.join(notes)})" if notes else run.status
+
+
+def _doing(activity: Activity) -> str:
+    part = " (its undo)" if activity.is_undo else "" if activity.item is None else f" (item {activity.item})"
+    state = f"waits for a worker that has {activity.function}" if activity.state == "no_worker" else activity.state
+    signals = f" for {' or '.join(activity.signals)}" if activity.signals else ""
+    due = f" {'at' if activity.state == 'retrying' else 'until'} {_when(activity.due)}" if activity.due else ""
+    return f"{activity.step}{part}: {state}{signals}{due}"
+
+
+def _asked(request: Request) -> str:
+    outcomes = {"queued": "waits for a worker", "done": request.code, "refused": f"refused: {request.message}"}
+    return f"{_when(request.at)}  {' '.join(filter(None, (request.kind, request.name)))}: {outcomes[request.state]}"
 
 
 def print_whole(run: dict[str, Any]) -> None:

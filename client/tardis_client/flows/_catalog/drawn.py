@@ -1,0 +1,117 @@
+"""Where a drawn flow stands, and what a deploy, a stop or a hand-over makes of that. Nothing here does I/O."""
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import NamedTuple, Self
+
+from tardis_client.flows._document.graph import edges
+from tardis_client.flows._names import OWN, AppNames
+from tardis_client.flows._values import Json
+from tardis_client.flows.flow import Flow
+from tardis_client.protocol import matches
+
+MAX_INPUTS = 2000
+
+Input = tuple[str | None, str]
+"""A subscription: the component that has it, or None in a flow of runs, and its pattern."""
+
+
+class Leaving(NamedTuple):
+    """A subscription that the flow no longer has. It goes once the events from before `until` are finished."""
+
+    step: str | None
+    type: str
+    revision: str
+    until: float
+    is_on: bool
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """The state of a drawn flow. Each change has a higher `version`, by which two editors notice each other."""
+
+    revision: str = ""
+    version: int = 0
+    by: str | None = None
+    at: float = 0
+    stopped: bool = False
+    handing_over: bool = False
+    on: Input | None = None
+    """None while it is stopped, or has no `on`."""
+    inputs: list[Input] = field(default_factory=list)
+    signals: list[tuple[str, str | None]] = field(default_factory=list)
+    """Those of all its revisions, each with the property that holds a run's key."""
+    leaving: list[Leaving] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, stored: Json) -> Self:
+        lists: Json = {name: list(map(tuple, stored[name])) for name in ("inputs", "signals")}
+        rest: Json = {
+            "on": stored["on"] and tuple(stored["on"]),
+            "leaving": [Leaving(*each) for each in stored["leaving"]],
+        }
+        return cls(**{name: stored[name] for name in cls.__dataclass_fields__} | lists | rest)
+
+    def stored(self) -> Json:
+        return asdict(self)
+
+    def deployed(self, names: AppNames, flow: Flow, at: float, *, stopped: bool) -> Self:
+        """With this revision current. Raises `ValueError` if it would have too many subscriptions."""
+        signals = list(
+            dict.fromkeys([*self.signals, *((name, flow.document.get("key")) for name in sorted(flow.signals))])
+        )
+        on = None if stopped else on_of(flow)
+        inputs = list(
+            dict.fromkeys([*edges_of(names, flow), *((None, name) for name, _ in signals), *filter(None, [on])])
+        )
+        moved = self._without(inputs, at)
+        if len(inputs) + len(moved.leaving) > MAX_INPUTS:
+            raise ValueError(f"a drawn flow can have {MAX_INPUTS:,} edges or signals, with those of earlier revisions")
+        return replace(moved, revision=flow.revision, stopped=stopped, on=on, inputs=inputs, signals=signals)
+
+    def handed_over(self, names: AppNames, flow: Flow, at: float) -> Self:
+        """With nothing left but to drain what the code's flow does not take over."""
+        kept = [*edges_of(names, flow), *filter(None, [on_of(flow)])] if flow.is_stream else []
+        return replace(self._without(kept, at), revision=flow.revision, handing_over=False, on=None, inputs=[])
+
+    def revision_for(self, step: str | None, event_type: str, published: float) -> str | None:
+        """The revision whose `on` takes an outside event that has come to this step, if any does."""
+        if self.on and self.on[0] == step and matches(self.on[1], event_type):
+            return self.revision
+        earlier = (each for each in self.leaving if each.is_on and each.step == step and published <= each.until)
+        return next((each.revision for each in earlier if matches(each.type, event_type)), None)
+
+    def may_start(self, event_type: str) -> bool:
+        """Whether the type is one that its `on` takes, or took."""
+        patterns = [each.type for each in self.leaving if each.is_on] + ([self.on[1]] if self.on else [])
+        return any(matches(pattern, event_type) for pattern in patterns)
+
+    def _without(self, kept: list[Input], at: float) -> Self:
+        new = [Leaving(*each, self.revision, at, each == self.on) for each in self.inputs]
+        staying = set(kept)
+        return replace(self, at=at, leaving=[each for each in [*self.leaving, *new] if each[:2] not in staying])
+
+
+def on_of(flow: Flow) -> Input | None:
+    document = flow.document
+    return (document["start"] if flow.is_stream else None, document["on"]) if "on" in document else None
+
+
+def edges_of(names: AppNames, flow: Flow) -> list[Input]:
+    """The subscriptions by which a topology's components hear from each other and from themselves."""
+    found: list[Input] = []
+    for source, step in flow.steps.items() if flow.is_stream else ():
+        found += [(to, names.own("edge", flow.name, source, to)) for _, to in edges(step) if to in flow.steps]
+        found += [(source, names.own("keyed", flow.name, source))] if "key" in step else []
+    return list(dict.fromkeys(found))
+
+
+def client_of(names: AppNames, flow: str, step: str | None) -> str:
+    return names.intake(flow) if step is None else names.own(flow, step)
+
+
+def for_drain(names: AppNames, flow: str, leaving: list[Leaving]) -> list[Json]:
+    """What the router needs to know of subscriptions that are leaving. All of an edge's events count."""
+    return [
+        {"client": client_of(names, flow, step), "type": pattern, "until": None if pattern.startswith(OWN) else until}
+        for step, pattern, _, until, _ in leaving
+    ]
