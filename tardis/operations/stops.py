@@ -4,7 +4,6 @@ from typing import Literal
 
 from tardis.core.client import ClientId
 from tardis.engine.inspector import Inspector
-from tardis.operations.selection import standing
 from tardis.records import Json
 from tardis_client.protocol import matches
 
@@ -39,6 +38,7 @@ _WORDS: dict[Reason, str] = {
     "cancelled": "It was cancelled before it came due.",
     "expired": "It expired before a handler had finished it.",
 }
+_NO_NODE = ", and no node of this client id is running"
 _HEADS = {"backing_off": ", which keeps failing", "in_flight": ", which is being handled"}
 _LIMITS = {
     "rate": "the rate of {}",
@@ -48,21 +48,63 @@ _LIMITS = {
 }
 
 
-async def stop_of(inspector: Inspector, name: str, event: Json, state: Json) -> Json | None:
-    """Why the event stands in this state with this client id. None if it is being handled, or has been."""
-    client = inspector.find_client(name)
-    match state:
-        case {"state": "backing_off"}:
-            return _stop("failing")
-        case {"state": "blocked"} if client:
-            return await _blocked(inspector, client, event)
-        case {"state": "paused"} if client:
-            pattern = next((each for each in sorted(client.paused) if matches(each, event["type"])), "*")
-            what = "all types" if pattern == "*" else repr(pattern)
-            return {"reason": "paused", "message": f"An operator has paused delivery of {what}.", "pattern": pattern}
-        case {"state": "waiting"} if client:
-            return _waiting(inspector, client, event["type"], state.get("limit"))
-    return _stop(state["state"]) if state["state"] in _WORDS else None
+class Stops:
+    """Gives the stops of events as they stand at one moment. Only the ids of blocking events are read later."""
+
+    def __init__(self, inspector: Inspector) -> None:
+        self._inspector = inspector
+        self._blocked: dict[tuple[str, str], Json] = {}  # by client id and key
+        self._unnamed: list[tuple[Json, str, Json, str]] = []
+
+    def of(self, client: ClientId, event: Json, state: Json) -> Json | None:
+        """Why an event that the client id holds stands in this state. None if it is being handled."""
+        match state["state"]:
+            case "backing_off":
+                return _stop("failing")
+            case "blocked":
+                if (line := (client.name, event["key"])) not in self._blocked:
+                    self._blocked[line] = self._behind(client, event)
+                return self._blocked[line]
+            case "paused":
+                pattern = next((each for each in sorted(client.paused) if matches(each, event["type"])), "*")
+                message = f"An operator has paused delivery of {'all types' if pattern == '*' else repr(pattern)}."
+                return {"reason": "paused", "message": message, "pattern": pattern}
+            case "waiting":
+                return _waiting(self._inspector, client, event["type"], state.get("limit"))
+        return stop_for(state["state"])
+
+    async def name_blockers(self) -> None:
+        """Complete the stops that were given for blocked events. A blocker that has finished since stays unnamed."""
+        seqs = sorted({first["seq"] for _, _, first, _ in self._unnamed})
+        ids = {event["seq"]: event["id"] async for event in self._inspector.read_events(seqs)}
+        for stop, key, first, doing in self._unnamed:
+            if event_id := ids.get(first["seq"]):
+                stop["message"] = f"Its key {key!r} is blocked by the earlier event {event_id!r}{doing}."
+                stop["first"] = {"id": event_id} | first
+
+    def _behind(self, client: ClientId, event: Json) -> Json:
+        """Tell of the first event of the key, since all behind it wait for that one."""
+        backlog, key = client.backlog, event["key"]
+        seq = backlog.first_ahead_of(event["seq"], LINE_WALKED)
+        state = backlog.state_of(seq) if seq else None
+        doing = _HEADS.get(state or "", "") if self._inspector.nodes(client) else _NO_NODE
+        if seq is None:
+            return _blocked(key, f"by over {LINE_WALKED:,} earlier events{doing}")
+        if seq in backlog.leases and not backlog.is_pending(seq):
+            node, what = backlog.leases[seq].node, "a dead letter" if state == "dead" else "finished"
+            return _blocked(key, f"until the node {node!r} stops running an earlier event, which is {what} already")
+        stop = _blocked(key, f"by an earlier event{doing}")
+        self._unnamed.append((stop, key, {"seq": seq, "type": backlog.type_of(seq), "state": state}, doing))
+        return stop
+
+
+def stop_for(state: str) -> Json | None:
+    """The stop of a state that needs no more than its name to explain it."""
+    return next((_stop(reason) for reason in _WORDS if reason == state), None)
+
+
+def _blocked(key: str, how: str) -> Json:
+    return {"reason": "blocked", "message": f"Its key {key!r} is blocked {how}."}
 
 
 def _stop(reason: Reason) -> Json:
@@ -75,28 +117,8 @@ def _waiting(inspector: Inspector, client: ClientId, event_type: str, limit: Jso
     if all(map(client.backlog.subscriptions_for(event_type).isdisjoint, (node.patterns for node in nodes))):
         return _stop("no_handler")
     if limit is None:
-        return _stop("busy")
+        return (
+            _stop("busy") if client.backlog.leases else {"reason": "busy", "message": "No node has asked for it yet."}
+        )
     scope = "" if limit["subscription"] else ", over the whole client id"
     return {"reason": "limit", "message": f"It waits for {_LIMITS[limit['option']].format(limit['value'])}{scope}."}
-
-
-async def _blocked(inspector: Inspector, client: ClientId, event: Json) -> Json:
-    """Name the first event of the key, since all behind it wait for that one."""
-    seq = event["seq"]
-    for _ in range(LINE_WALKED):
-        if (ahead := client.backlog.ahead_of(seq)) is None:
-            break
-        seq = ahead
-    state = standing(inspector, client, seq)["state"]
-    first = [
-        {"id": each["id"], "seq": seq, "type": each["type"], "state": state}
-        async for each in inspector.read_events([seq])
-    ]
-    doing = _HEADS.get(state, "") if inspector.nodes(client) else ", and no node of this client id is running"
-    what = (
-        f"the earlier event {first[0]['id']!r}{doing}"
-        if first and state
-        else "a handler that is still running an earlier event"
-    )
-    message = f"Its key {event['key']!r} is blocked by {what}."
-    return {"reason": "blocked", "message": message} | ({"first": first[0]} if first and state else {})

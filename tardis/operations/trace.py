@@ -12,7 +12,7 @@ from tardis.core.queue.leases import Lease
 from tardis.engine.inspector import Inspector
 from tardis.operations.needles import about_seqs, needle
 from tardis.operations.selection import attempt, public, standing
-from tardis.operations.stops import stop_of
+from tardis.operations.stops import Stops, stop_for
 from tardis.records import Json
 from tardis.store import lines
 
@@ -88,14 +88,17 @@ class _Now(NamedTuple):
     standing: Json | None = None
     attempts: Attempts = Attempts()
     lease: Lease | None = None
+    stop: Json | None = None
 
 
-def _now(inspector: Inspector, name: str, seq: int) -> _Now:
-    client = inspector.find_client(name)
+def _now(inspector: Inspector, name: str, event: Json, stops: Stops) -> _Now:
+    client, seq = inspector.find_client(name), event["seq"]
     if client is None:
         return _Now()
     held = standing(inspector, client, seq) if client.backlog.state_of(seq) else None
-    return _Now(held, client.backlog.attempts_at(seq), client.backlog.leases.get(seq))
+    return _Now(
+        held, client.backlog.attempts_at(seq), client.backlog.leases.get(seq), held and stops.of(client, event, held)
+    )
 
 
 class _History:
@@ -136,12 +139,14 @@ async def trace(inspector: Inspector, event_id: str, seq: int | None = None) -> 
 async def traces(inspector: Inspector, events: Sequence[Json]) -> list[Json]:
     """What happened to each of these events, from one pass over the journal."""
     # The ledger and the journal are taken at one moment, or an ack during the reading would be in only one.
+    stops = Stops(inspector)
     nows = [
-        {name: _now(inspector, name, each["seq"]) for name in {*each["to"], *inspector.subscribers(each["type"])}}
+        {name: _now(inspector, name, each, stops) for name in {*each["to"], *inspector.subscribers(each["type"])}}
         for each in events
     ]
     delayed = {each["seq"] for each in events if each["seq"] in inspector.delayed()}
     end, histories = await inspector.sync(), {each["seq"]: _History(each) for each in events}
+    await stops.name_blockers()
     async for seq, record in _records_about(inspector, histories.keys(), min(each["at"] for each in events), end):
         histories[seq].read(record)
     return [
@@ -159,8 +164,6 @@ async def _shown(
         history.cancel,
     )
     deliveries = [await _delivery(inspector, name, history.dealings[name], now.get(name, _Now())) for name in names]
-    for delivery in deliveries:
-        delivery["stop"] = await stop_of(inspector, delivery["client"], event, delivery)
     is_heard = inspector.is_heard(event["type"])
     nobody = _CANCELLED if cancel else (_NOBODY_YET if is_delayed else _NOBODY) + _BROADCAST * is_heard
     return {
@@ -238,6 +241,7 @@ async def _delivery(inspector: Inspector, name: str, dealings: _Dealings, now: _
         "attempts": sorted(attempts, key=lambda entry: entry["time"]),
         "attempts_omitted": omitted,
         "actions": dealings.actions,
+        "stop": now.stop if now.standing else stop_for(dealings.state),
     }
 
 

@@ -83,6 +83,8 @@ def state_in_words(delivery: dict[str, Any]) -> Text:
     state = words.format_map(delivery | {"due": moment(delivery.get("due", ""))})
     if limit := delivery.get("limit"):
         state = f"waiting for {limit['option']}={limit['value']} of {limit['subscription'] or 'the whole client id'}"
+    if node := delivery.get("held_by"):
+        state = f"blocked behind seq {delivery['behind']}, which is no longer pending but still runs on {node}"
     return cell(state, style)
 
 

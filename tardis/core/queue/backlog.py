@@ -212,6 +212,14 @@ class Backlog:
         """The event just before it in its key's line."""
         return self._lines.ahead.get(seq)
 
+    def first_ahead_of(self, seq: int, most: int) -> int | None:
+        """The first in its key's line. One that is over `most` places ahead is known only once it was tried."""
+        lines, key = self._lines, self._keys.get(seq)
+        if (first := lines.firsts_of([seq], most)[seq]) not in lines.ahead:
+            return first
+        tried = (each for table in (self.leases, self._blocking) for each in table if self._keys.get(each) == key)
+        return next(filter(lines.holds_up, tried), None)
+
     def count_behind(self, seq: int, most: int) -> int:
         return self._lines.count_behind(seq, most)
 
