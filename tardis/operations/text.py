@@ -26,14 +26,18 @@ class TextSearch:
         # A line that has the text has this part of it as it is, or else an escape of one of the part's characters.
         part = max(_OFTEN_ESCAPED.split(text), key=len)
         cases = {part, part.lower(), part.upper(), part.title(), part.capitalize()}
-        self._parts = {each.encode().lower() for each in cases} if part else {b',"payload":'}
-        self._has_letters = any(each.upper() != each for each in self._parts)
-        units = {character.encode("utf-16-be")[-2:].hex().encode() for character in "".join(cases)}
+        self._fold = _folding(part) if len(cases) > 1 else None
+        cases |= {each.replace(": ", '":"', 1) for each in cases}  # A header is matched as "name: value".
+        self._parts = {each.encode().translate(self._fold) for each in cases} if part else {b',"payload":'}
+        units = {
+            character.encode("utf-16-be")[-2:].hex().encode()
+            for character in part + part.lower() + part.upper() + part.title()
+        }
         self._escaped = re.compile(rb"\\u(?i:%b)" % b"|".join(sorted(units))) if units else None
 
     def candidates(self, data: bytes) -> Iterator[int]:
         """Offsets in those lines of the journal that may match."""
-        yield from offsets_of(data.lower() if self._has_letters else data, self._parts)
+        yield from offsets_of(data.translate(self._fold) if self._fold else data, self._parts)
         if self._escaped and b"\\u" in data:
             yield from (found.start() for found in self._escaped.finditer(data))
         if self._seq is not None and b"%d" % self._seq not in self._parts:
@@ -50,6 +54,17 @@ class TextSearch:
         return (
             {"field": "seq", "before": "", "text": str(self._seq), "after": ""} if event["seq"] == self._seq else None
         )
+
+
+def _folding(text: str) -> bytes:
+    """A table for `bytes.translate` under which each letter of the text has the same UTF-8 in either case."""
+    table = bytes(range(256))
+    for letter in set(text):
+        for other in (letter.lower(), letter.upper(), letter.upper().lower()):
+            if len(other) == 1 and len(other.encode()) == len(letter.encode()):
+                for one, another in zip(letter.encode(), other.encode(), strict=True):
+                    table = table.replace(bytes([table[another]]), bytes([table[one]]))
+    return table
 
 
 def _texts(event: Json) -> Iterator[tuple[str, str]]:

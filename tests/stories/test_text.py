@@ -33,6 +33,22 @@ def test_a_text_is_found_however_json_escaped_it(before, text, after, escape):
     assert search.match(orjson.loads(line))["text"].lower() == text.lower()
 
 
+@given(
+    st.lists(
+        st.tuples(st.sampled_from("aéÿ\u0436\u0440\u03c3 \u1e014"), st.booleans(), st.booleans()),
+        min_size=1,
+        max_size=8,
+    )
+)
+def test_a_text_is_found_whatever_the_case_of_each_letter(letters):
+    stored, asked = ("".join(each[0].upper() if each[side] else each[0] for each in letters) for side in (1, 2))
+    assert list(TextSearch(asked).candidates(lines.encode({"payload": f"[{stored}]"})))
+
+
+def test_a_header_is_found_as_a_match_shows_it():
+    assert list(TextSearch("Tenant: acme").candidates(lines.encode({"headers": {"tenant": "acme"}})))
+
+
 def find(router, text, **more):
     found = router.call(f"/v1/events?{urlencode({'text': text, **more})}")["events"]
     return [(event["id"], event["match"]["field"]) for event in found]
