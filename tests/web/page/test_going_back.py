@@ -1,8 +1,11 @@
 """Nothing is lost by going back, and the tail misses nothing in silence."""
 
+import asyncio
+
 import pytest
 from playwright.async_api import expect
 
+from tests.harness import until
 from tests.operations.service import Service
 from tests.web.page.scenes import button, drawn, rows, set_hidden
 
@@ -78,3 +81,19 @@ async def test_the_tail_fills_in_what_came_while_it_was_hidden_paused_or_left(se
     service.publish_many(101)
     await set_hidden(page, False)
     await expect(page.get_by_text("Some events were skipped")).to_be_visible()
+
+
+async def test_the_tail_says_so_when_history_no_longer_has_what_it_missed(start_router, open_page):
+    router = start_router(storage_history_size="1MiB")
+    router.publish("t")
+    page = await open_page(f"{router.url}/#/tail?type=t")
+    await expect(rows(page)).to_have_count(1)
+    await set_hidden(page, True)
+    await asyncio.sleep(0.2)
+    router.publish("t", id="lost")
+    await until(lambda: router.publish("noise", "x" * 100_000) and router.request("/v1/events/lost")[0] == 404)
+    await page.route("**/v1/status/stream*", lambda _: None)  # The status, which tells of history too, may come later.
+    await set_hidden(page, False)
+    await expect(page.get_by_text("Some events may be missing here")).to_be_visible(timeout=5000)
+    later = await open_page(f"{router.url}/#/tail?type=t")
+    await expect(later.get_by_text("History has none from the last hour")).to_be_visible()

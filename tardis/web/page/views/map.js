@@ -29,7 +29,7 @@ export function map(status) {
         const state = keep(`map ${JSON.stringify([q, client, type, all])}`, {});
         if (state.data !== data) Object.assign(state, { data, earlier: state.layout, layout: layOut(data, { q, client, type, all }) });
         if (state.layout.types.of) return diagram(state, status, { client, type, all });
-        return q || chosen ? empty("No traffic matches") : empty("No traffic yet", "The map draws itself once events are published.");
+        return q || chosen ? empty("No traffic matches") : empty("No traffic to show", "The map draws itself once a client id that the router knows has published or received events.");
       }),
     ),
     causes({ q, client, type }),

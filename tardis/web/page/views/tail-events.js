@@ -21,6 +21,7 @@ const LOOK_EVERY = 500;
  * @property {number | null} [gapFrom] From when events may be missing, until history has been read.
  * @property {number} gaps How many there have been.
  * @property {Error | null} gapError Why history cannot be read.
+ * @property {string | null} [historyFrom] Where history begins, if that is later than `since`.
  * @property {boolean} [mayHaveLost] History no longer reached back to the start of a gap.
  */
 
@@ -46,9 +47,8 @@ function onMessage(tail, { events, missed }, isFirst) {
 /**
  * The newest events of a type or pattern, as a `Tail`.
  * @param {string | undefined} type
- * @param {string | null} historyFrom
  */
-export function tailEvents(type, historyFrom) {
+export function tailEvents(type) {
   const since = new Date(now() - RECENT).toISOString();
   const tail = follow("v1/tail", { types: type, newest: HELD, preview: PREVIEW }, { since, gaps: 0, shown: [] }, onMessage);
   /** @type {(path: string, query: object, signal: AbortSignal) => Promise<object>} */
@@ -56,10 +56,11 @@ export function tailEvents(type, historyFrom) {
     const { gaps, gapFrom } = tail;
     if (!gapFrom) return {};
     for (let cursor, found = 0; cursor !== null && found < HELD; ) {
-      /** @type {{events: Published[], next: number | null}} */
+      /** @type {{events: Published[], next: number | null, history_from: string | null}} */
       const page = await get(path, { ...query, since: tail.since, cursor, limit: HELD - found }, signal);
       merge(tail, page.events);
       [cursor, found] = [page.next, found + page.events.length];
+      tail.historyFrom = page.history_from;
     }
     tail.mayHaveLost ||= gaps > 1 && Date.parse(tail.historyFrom) > gapFrom;
     if (gaps === tail.gaps) tail.gapFrom = null;
@@ -68,5 +69,5 @@ export function tailEvents(type, historyFrom) {
   /** @type {object} */
   const how = { every: () => LOOK_EVERY, read };
   const { error } = tail.data ? load("v1/events", { type, preview: PREVIEW }, how) : { error: null };
-  return Object.assign(tail, { historyFrom, gapError: error });
+  return Object.assign(tail, { gapError: error });
 }

@@ -22,9 +22,9 @@ function isInUse() {
   return pointed || selected || rows.matches(":focus-within") || rows.getBoundingClientRect().top < 0;
 }
 
-export function tail({ disk }) {
+export function tail() {
   const { type } = chosen(FIELDS);
-  const state = tailEvents(type, disk.history_from);
+  const state = tailEvents(type);
   const held = state.paused || (state.shown.length > 0 && isInUse());
   const newer = (state.data ?? []).filter(({ seq }) => seq > (state.shown[0]?.seq ?? 0)).length;
   if (!held && state.data) {
@@ -51,7 +51,7 @@ export function tail({ disk }) {
         h("p.following", !state.error && badge(tone, word), h("small", about)),
         state.gapError && notice("warn", `Some events may be missing here. ${sentence(state.gapError.message)} Trying again.`),
         state.mayHaveLost && notice("warn", "Some events may be missing here: history from the time when this page was away is gone."),
-        state.shown.length ? eventTable(state.shown) : state.gapFrom ? empty("Looking for recent events…") : empty("Waiting for events", "There was none in the last hour. The next one shows here."),
+        state.shown.length ? eventTable(state.shown) : state.gapFrom ? empty("Looking for recent events…") : empty("Waiting for events", `${state.historyFrom ? "History has none from the last hour, but part of that hour is gone" : "There was none in the last hour"}. The next one shows here.`),
         state.shown.length > 0 && pager("Newest first", ["Search for earlier events", link(["events"], { type })]),
       ]),
     ),
