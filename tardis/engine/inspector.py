@@ -1,7 +1,8 @@
 """What can be seen of a router without changing it: its health, its client ids and its history."""
 
+import copy
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from tardis.core.client import ClientId
 from tardis.core.clock import ClockReading
@@ -33,6 +34,7 @@ class Inspector:
     def __init__(self, parts: Parts) -> None:
         self.settings = parts.settings
         self._parts = parts
+        self._before_scan: Callable[[], None] = lambda: None
 
     def now(self) -> ClockReading:
         return self._parts.clock.now()
@@ -186,10 +188,18 @@ class Inspector:
         """The records at these pointers, without those that cannot be read."""
         return await self._parts.reader.records(pointers)
 
+    def checking(self, check: Callable[[], None]) -> Self:
+        """The same face, but it calls `check` before it reads each slice. By raising, that ends a long search."""
+        face = copy.copy(self)
+        face._before_scan = check
+        return face
+
     async def scan(self, start: int, end: int, needles: Needles = ()) -> Scan:
         """The next slice of the journal from `start`. With `needles`, only its lines that hold one of them."""
+        self._before_scan()
         return await self._parts.reader.scan(start, end, needles)
 
     async def scan_back(self, end: int, needles: Needles) -> Scan:
         """Like `scan`, for the slice before `end`."""
+        self._before_scan()
         return await self._parts.reader.scan_back(end, needles)

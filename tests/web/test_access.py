@@ -112,7 +112,8 @@ async def test_every_route_but_the_page_and_the_probes_needs_a_token_with_rights
     for method, path in tried:
         body = (ORDER if path == "/v1/events" else {}) if method == "POST" else None
         # To a token that may not see it, an event does not exist. Nor does another token's plan.
-        no_right = {"/v1/events/x": (404, "not_found"), "/v1/plans/x": (409, "stale_plan")}.get(path, FORBIDDEN)
+        unseen = dict.fromkeys(("/v1/events/x", "/v1/stories/x"), (404, "not_found"))
+        no_right = (unseen | {"/v1/plans/x": (409, "stale_plan")}).get(path, FORBIDDEN)
         for token, expected in [("", UNAUTHORIZED), (nobody + "x", UNAUTHORIZED), (nobody, no_right)]:
             assert refusal(router.request(path, body, method=method, token=token)) == expected, path
     assert refusal(exchange(router, head("GET", "/v1/ws", HANDSHAKE))) == UNAUTHORIZED

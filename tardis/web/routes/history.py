@@ -33,18 +33,18 @@ class HistoryRoutes:
     async def search(self, request: Request) -> Response:
         rights_of(request).view()
         query = read_query(request, history_queries.Search)
-        with self._slots.take():
-            wanted = query.filter(self._inspector.now().wall)
+        with self._slots.reading_for(request) as inspector:
+            wanted = query.filter(inspector.now().wall)
             return reply(
                 await search(
-                    self._inspector, wanted, query.text, before=query.cursor, limit=query.limit, preview=query.preview
+                    inspector, wanted, query.text, before=query.cursor, limit=query.limit, preview=query.preview
                 )
             )
 
     async def trace(self, request: Request) -> Response:
         event_id, query = check_name("id", request.path_params["id"]), read_query(request, queries.Trace)
-        with self._slots.take():
-            found = await trace(self._inspector, event_id, *query.seq)
+        with self._slots.reading_for(request) as inspector:
+            found = await trace(inspector, event_id, *query.seq)
         if found is None or (found := _own_part(rights_of(request), found)) is None:
             raise _not_found(event_id)
         return reply(found | selection.public(found, query.preview))
@@ -52,11 +52,9 @@ class HistoryRoutes:
     async def story(self, request: Request) -> Response:
         event_id, query = check_name("id", request.path_params["id"]), read_query(request, history_queries.WhichStory)
         seq, rights = next(iter(query.seq), None), rights_of(request)
-        with self._slots.take():
-            found = await story(
-                self._inspector, event_id, seq, whole=query.whole, elsewhere=query.id, since=query.since
-            )
-        events = [own for event in found["events"] if (own := _own_part(rights, event))] if found else []
+        with self._slots.reading_for(request) as inspector:
+            found = await story(inspector, event_id, seq, whole=query.whole, elsewhere=query.id, since=query.since)
+        events = _own_events(rights, found["events"]) if found else []
         if not found or not (query.id or any(event["id"] == event_id for event in events)):
             raise _not_found(event_id)
         return reply(found | {"events": events})
@@ -74,6 +72,17 @@ class HistoryRoutes:
 
 def _not_found(event_id: str) -> Refusal:
     return Refusal("not_found", f"no pending or retained event has the id {event_id!r}")
+
+
+def _own_events(rights: Rights, events: list[Json]) -> list[Json]:
+    """The events of a story that the token may see. They tell neither the seq nor the number of the others."""
+    if may(rights.view):
+        return events
+    own = {event["seq"]: part for event in events if (part := _own_part(rights, event))}
+    return [
+        event | {"cause_seq": event["cause_seq"] if event["cause_seq"] in own else None, "left_out": 0}
+        for event in own.values()
+    ]
 
 
 def _own_part(rights: Rights, found: Json) -> Json | None:

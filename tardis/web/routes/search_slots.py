@@ -1,7 +1,10 @@
 """The bound on requests that read much."""
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from starlette.requests import ClientDisconnect, Request
 
 from tardis.engine.inspector import Inspector
 from tardis.errors import Refusal
@@ -27,3 +30,23 @@ class SearchSlots:
             yield
         finally:
             self._taken -= 1
+
+    @contextmanager
+    def reading_for(self, request: Request) -> Iterator[Inspector]:
+        """Count one, and give an inspector that reads no further once the caller has hung up."""
+
+        def require_caller() -> None:
+            if gone.done():
+                raise ClientDisconnect
+
+        with self.take():
+            gone = asyncio.ensure_future(_hang_up(request))
+            try:
+                yield self._inspector.checking(require_caller)
+            finally:
+                gone.cancel()
+
+
+async def _hang_up(request: Request) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
