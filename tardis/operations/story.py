@@ -1,7 +1,7 @@
 """The story of an event: what led to it, and all that it led to."""
 
 import heapq
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,11 +12,15 @@ from tardis.operations.selection import Filter
 from tardis.operations.trace import find, traces
 from tardis.records import Json
 from tardis.store import lines
+from tardis.store.lines import Needles
 
 MAX_EVENTS = 500
 MAX_DELIVERIES = 10_000
 """Over all the events of a story. Past that it has fewer events."""
 PREVIEW = 200
+MAX_PASSES = 8
+"""Over the copies of events that are older than history."""
+_COPY = b'","op":"copy",'
 
 
 @dataclass
@@ -61,17 +65,26 @@ class _Members:
             if gone.cause:
                 gone.cause.left_out += 1
 
-    def read(self, record: Json) -> None:
-        """Take in the journal's next event."""
+    def read(self, record: Json) -> bool:
+        """Take in the journal's next event. Returns whether it is a new effect, even if that was cut at once."""
         seq, cause = record["seq"], self._followed.get(record.get("cause", ""))
+        is_new = False
         if seq not in self.by_seq and cause and (cause.record is None or cause.record["seq"] < seq):
+            is_new = True
             self.add(
                 record, _Member(record | {"payload": record["payload"][: PREVIEW + 1]}, cause.distance + 1, True, cause)
             )
         if (member := self.by_seq.get(seq)) and member.is_followed:
-            self._followed[record["id"]] = member
+            if is_new or record["op"] == "event":
+                self._followed[record["id"]] = member
         elif record["op"] == "event" and (known := self._followed.get(record["id"])) and known.record:
             del self._followed[record["id"]]  # The id is used again, and later causes mean this other event.
+        return is_new
+
+    def copies(self, data: bytes) -> Iterator[int]:
+        """Those of the `candidates` that are copies."""
+        if _COPY in data and any(self.candidates(data)):
+            yield from lines.offsets_of(data, [_COPY])
 
     def candidates(self, data: bytes) -> Iterator[int]:
         """Offsets in the lines that `read` may need. It runs on another thread, but never beside `read`."""
@@ -95,15 +108,16 @@ async def story(
     if elsewhere:
         for each in elsewhere:
             members.follow(each, _Member(None, 0, True))
-        start = search_range(inspector, Filter(since=since), None)[1]
+        start = search_range(inspector, Filter(since=since), None)[1] if (since or "") > inspector.horizon else 0
     elif event := await find(inspector, event_id, end, seq=seq):
         start = await _add_causes(inspector, members, event, end, whole=whole)
     else:
         return None
-    while start < end:
-        scan = await inspector.scan(start, end, members.candidates)
-        start = scan.next
-        for record in await inspector.in_thread(partial(_events_in, scan.lines)) if scan.lines else ():
+    horizon = inspector.horizon if start == 0 else ""
+    if horizon:
+        await _add_survivors(inspector, members, horizon, end)
+    async for record in _events(inspector, start, end, members.candidates):
+        if record["op"] == "event" or record["published_at"] > horizon:
             members.read(record)
     found = [member for _, member in sorted(members.by_seq.items())]
     traced = await traces(inspector, [each.record for each in found if each.record]) if found else []
@@ -128,6 +142,27 @@ async def _add_causes(inspector: Inspector, members: _Members, event: Json, end:
             cause and cause | {"payload": cause["payload"][: PREVIEW + 1]}, member.distance + 1, whole
         )
     return start
+
+
+async def _add_survivors(inspector: Inspector, members: _Members, horizon: str, end: int) -> None:
+    """Add the effects that have outlived their history. Their copies stand anywhere, even after their own effects."""
+    taken = set(members.by_seq)
+    for _ in range(MAX_PASSES):
+        known = set(members.by_seq)
+        async for record in _events(inspector, 0, end, members.copies):
+            if record["published_at"] <= horizon and record["seq"] not in taken and members.read(record):
+                taken.add(record["seq"])
+        if members.by_seq.keys() == known:
+            return
+    members.is_cut = True
+
+
+async def _events(inspector: Inspector, start: int, end: int, needles: Needles) -> AsyncIterator[Json]:
+    while start < end:
+        scan = await inspector.scan(start, end, needles)
+        start = scan.next
+        for record in await inspector.in_thread(partial(_events_in, scan.lines)) if scan.lines else ():
+            yield record
 
 
 def _events_in(scanned: Iterable[tuple[int, bytes]]) -> list[Json]:

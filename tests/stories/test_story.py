@@ -6,6 +6,7 @@ from random import Random
 
 import pytest
 
+from tardis.cli.commands.story.tree import lines_of
 from tardis.web.access import token_hash
 from tests.harness import wait_for
 
@@ -138,6 +139,9 @@ def test_a_token_sees_only_what_it_could_trace(start_router):
     assert [(each["client"], each["stop"]) for each in event["deliveries"]] == [
         ("mail", {"reason": "blocked", "message": "Its key is blocked by an earlier event."})
     ]
+    router.call("/v1/events", [{"type": "secret", "payload": "", "cause": "t:mail"}] * 600)
+    (event,) = story(router, "t:mail", token="m" * 20)["events"]
+    assert (event["cause"], event["cause_seq"], event["left_out"]) == ("t:order", None, 0)
     statuses = [
         router.request(path, token="m" * 20)[0]
         for path in ("/v1/stories/t:order", "/v1/events?text=t", "/v1/status/causes")
@@ -167,6 +171,14 @@ def test_the_commands_span_shards_and_name_one_that_is_away(start_router):
     for command in (["story", "c"], ["find", "4711"]):
         done = routers[0].cli(*command, "--url", url)
         assert done.returncode == 1 and " c" in done.stdout and f"{routers[1].url} did not answer" in done.stderr
+
+
+@pytest.mark.parametrize("places", [(None, None), ("here", "there")])
+def test_events_that_name_each_other_as_causes_are_both_drawn(router, name, places):
+    publish_tree(router, name, [("a", "b"), ("b", "a")])
+    events = [each | {"router": at} for each, at in zip(story(router, f"{name}:a")["events"], places, strict=True)]
+    drawn = [line.plain.split(", by ")[0] for line in lines_of(events, f"{name}:a") if ", by " in line.plain]
+    assert drawn == [f"{name}  {name}:a", f"\u2514\u2500 {name}  {name}:b"]
 
 
 def test_the_map_counts_which_types_lead_to_which(start_router):

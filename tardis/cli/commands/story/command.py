@@ -9,7 +9,7 @@ from tardis.cli.api.routers import RouterList
 from tardis.cli.commands.story.fetch import StoryParts
 from tardis.cli.commands.story.tree import lines_of
 from tardis.cli.options import json_option, url_option
-from tardis.cli.output.tables import terminal
+from tardis.cli.output.tables import moment, terminal
 from tardis.cli.output.text import print_json, say
 from tardis_client.protocol import check_name
 
@@ -32,5 +32,7 @@ def story(event_id: str, seq: int | None, as_json: bool, url: str | None) -> Non
             print_json(event)
         if not as_json:
             terminal().print(Text("\n").join(lines_of(events, event_id)), soft_wrap=True)
+        if horizon := max(filter(None, (event["history_from"] for event in events)), default=None):
+            say(f"History from before {moment(horizon)} is gone, so events of this story may be missing.")
         if parts.is_cut:
             say("The story is longer than this. Ask for that of an event near its edge to see more.")

@@ -24,13 +24,9 @@ _REMEDIES = {
 
 def lines_of(events: Sequence[Event], asked: str) -> Iterator[Text]:
     """Each event with what each client id has made of it, and below that, the events that it caused."""
-    effects, newest = defaultdict[int | None, list[int]](list), dict[str, int]()
-    last = {event["id"]: index for index, event in enumerate(events)}
-    for index, event in enumerate(events):
-        # By another router's clock, a cause can seem to be the later of the two.
-        cause = newest.get(event["cause"], last.get(event["cause"]) if event["cause_seq"] is None else None)
-        effects[None if cause == index else cause].append(index)
-        newest[event["id"]] = index
+    effects = defaultdict[int | None, list[int]](list)
+    for index, cause in enumerate(_causes(events)):
+        effects[cause].append(index)
     began, waiting = events[0]["published_at"], [(index, 0) for index in reversed(effects[None])]
     while waiting:
         index, depth = waiting.pop()
@@ -43,6 +39,24 @@ def lines_of(events: Sequence[Event], asked: str) -> Iterator[Text]:
         yield Text.assemble(indent.removesuffix("   ") + "\u2514\u2500 " * bool(depth), name, cell(about, "dim"))
         yield from (Text.assemble(f"{indent}   ", line) for line in _outcomes(event))
         waiting += [(each, depth + 1) for each in reversed(effects[index])]
+
+
+def _causes(events: Sequence[Event]) -> list[int | None]:
+    """For each event, the index of its cause."""
+    causes: list[int | None] = []
+    newest: dict[str, int] = {}
+    for index, event in enumerate(events):
+        causes.append(newest.get(event["cause"]))
+        newest[event["id"]] = index
+    for index, event in enumerate(events):
+        # By another router's clock, a cause can seem to be the later of the two. It is never an event's own effect.
+        if causes[index] is None and (later := newest.get(event["cause"])) is not None:
+            first = later
+            while (cause := causes[first]) is not None:
+                first = cause
+            if first != index and events[later].get("router") != event.get("router"):
+                causes[index] = later
+    return causes
 
 
 def _outcomes(event: Event) -> Iterator[Text]:

@@ -29,6 +29,7 @@
  * @property {string | null} cause
  * @property {number | null} cause_seq
  * @property {string | null} note
+ * @property {string | null} history_from
  * @property {number} left_out
  * @property {Delivery[]} deliveries
  */

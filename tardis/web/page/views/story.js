@@ -36,6 +36,7 @@ export function story(id, seq, isSharded) {
     const draw = (/** @type {{event: StoryEvent, depth: number}} */ { event, depth }) => branch(event, depth, event === asked, first, scale);
     const notes = [
       cut && "The story is longer than this. Open an event near its edge to see more.",
+      events.some((event) => event.history_from) && "It began before history does, so finished events may be missing.",
       isSharded && "This is what this shard has. The command tardis story puts those of all shards together.",
     ].filter(Boolean);
     return card(
