@@ -5,7 +5,11 @@ import secrets
 import click
 import orjson
 
+from tardis.cli.shared.apps import load_app
+from tardis.operations.flows.drafts import rights_needed
 from tardis.web.access import token_hash
+from tardis_client._program.text import printable
+from tardis_client.flows import FlowError
 from tardis_client.flows._names import AppNames, simple_name
 from tardis_client.protocol import check_client_id, check_name, check_pattern
 
@@ -23,7 +27,7 @@ def token() -> None:
 @click.option("--client", "clients", multiple=True, metavar="ID", help="A client id to act as.  [default: the name]")
 @click.option("--publish", multiple=True, metavar="TYPE", help="A type that it may publish.")
 @click.option("--subscribe", multiple=True, metavar="TYPE", help="A type that it may subscribe to.")
-@click.option("--worker", metavar="APP", help="It may be a worker of this app of flows.")
+@click.option("--worker", metavar="APP|MODULE:APP", help="It may be a worker of this app of flows.")
 @click.option("--steer", metavar="APP", help="It may start, signal, cancel, retry and read this app's runs.")
 @click.option("--view", is_flag=True, help="It may see the status and the metrics, and read every event.")
 @click.option("--admin", is_flag=True, help="It may do everything.")
@@ -45,16 +49,17 @@ def new(
     \b
       tardis token new --client shop --publish 'order.*' >> application.toml
 
-    A worker may publish and subscribe to any type, unless you name those of its flows.
+    `--worker shop:app` also allows the types that the flows in that code name. Add those of drawn flows, and those that
+    your functions publish, with --subscribe and --publish.
     """
     if worker:
-        name, (own, public) = name or f"{worker}-worker", _prefixes(worker)
-        outside = () if publish or subscribe else ("*",)
-        clients += (own.removesuffix("."), f"{own}*")
-        publish, subscribe = (outside or (f"{own}*", f"{public}*", *types) for types in (publish, subscribe))
+        app, taken, published = _types_of(worker)
+        name, own, public = name or f"{app.app}-worker", app.own("*"), app.public("*")
+        clients += (app.own(), own)
+        publish, subscribe = (own, public, *published, *publish), (own, public, *taken, *subscribe)
     if steer:
-        name, (own, _) = name or f"{steer}-steering", _prefixes(steer)
-        publish += (*(f"{own}run.{kind}" for kind in ("start", "signal", "cancel", "retry")), f"{own}check")
+        name, app = name or f"{steer}-steering", _names(steer)
+        publish += (*(app.own("run", kind) for kind in ("start", "signal", "cancel", "retry")), app.own("check"))
     if not (publish or subscribe or view or admin):
         raise click.ClickException(
             "the token would have no rights; give --publish, --subscribe, --worker, --steer, --view or --admin"
@@ -78,13 +83,32 @@ def new(
     click.echo("\n".join(lines).encode())  # As bytes: TOML is UTF-8 whatever the locale.
 
 
-def _prefixes(app: str) -> tuple[str, str]:
-    """How the app's own client ids and types begin, and how those do in which its runs tell of themselves."""
+def _names(app: str) -> AppNames:
     try:
-        names = AppNames(simple_name(app))
+        return AppNames(simple_name(app))
     except ValueError as error:
         raise click.ClickException(str(error)) from None
-    return names.own(""), names.public("")
+
+
+def _types_of(worker: str) -> tuple[AppNames, list[str], list[str]]:
+    """An app's names and, if it is given as MODULE:APP, the outside types that its flows take and publish."""
+    if ":" not in worker:
+        return _names(worker), [], []
+    try:
+        app, flows = load_app(worker)
+    except FlowError as error:
+        raise click.ClickException(printable(str(error))) from None
+    names = AppNames(app.name)
+    outside = {
+        (right, each)
+        for flow in flows
+        for _, right, each in rights_needed(names, flow)
+        if not each.startswith((names.own(""), names.public("")))
+    }
+    taken, published = (
+        sorted(each for right, each in outside if right == wanted) for wanted in ("subscribe", "publish")
+    )
+    return names, taken, published
 
 
 def _quoted(name: str) -> str:

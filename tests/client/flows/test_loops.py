@@ -4,7 +4,8 @@ from collections import Counter
 
 import pytest
 
-from tardis_client.flows import Flow, FlowError
+from tardis_client.flows import App, Flow, FlowError
+from tests.harness import until
 
 
 def one_step(name, **options):
@@ -70,3 +71,34 @@ def test_naming_the_engines_own_events_is_an_error(app):
     for flow in (one_step("a", on="flows.*"), waits):
         with pytest.raises(FlowError, match="the engine's own"):
             app.add(flow)
+
+
+@pytest.mark.parametrize("mode", ["run", "stream"])
+async def test_a_flow_whose_step_feeds_its_own_on_is_stopped_and_flagged(router, clients, mode):
+    app, calls = App("shop", url=router.url), []
+
+    @app.step("note@1")
+    async def note(ctx):
+        calls.append(ctx.flow)
+        ctx.publish("order.noted" if ctx.flow == "second" else "audit.done", {})
+
+    for name, on in (("first", "order.*"), ("second", "audit.*")):
+        app.add(Flow(name, on=on, start="note", mode=mode).step("note", run="note@1"))
+    async with app:
+        await app.ready()
+        router.publish("order.placed", {})
+        [item] = await until(lambda: router.status()["attention"])
+        [letter] = router.call(f"/v1/clients/{item['client']}/dead")["events"]
+        assert calls == ["first", "second"] and "the flow 'first' would feed itself" in letter["error"]
+        router.call(f"/v1/clients/{item['client']}/dead/resend", {})
+        await until(lambda: len(calls) == 3 and router.status()["totals"]["dead"])
+
+
+async def test_a_flow_that_waits_may_start_itself_again(app, time):
+    flow = Flow("monthly", on="bill", start="rest").wait("rest", timeout="30d", on_timeout="again")
+    app.add(flow.step("again", run="publish@1", props={"type": "bill"}))
+    async with app:
+        await app.start(flow)
+        await time.skip("100d")
+        assert await runs_at_rest(app, time) == {"monthly": 1}  # The finished ones have expired.
+    assert len(await time.published("bill")) == 3

@@ -50,7 +50,9 @@ def deploy(file: Path, app_name: str | None, yes: bool, dry_run: bool, as_json: 
     for change in checked["changes"] or ["Nothing changes."]:
         say(change)
     if dry_run:
-        return print_json(checked) if as_json else None
+        if as_json:
+            print_json(checked)
+        return
     if checked["version"] and checked["changes"] and not yes:
         confirm(f"replace {flow.name!r} as the token {checked['by']!r} left it at {moment(checked['at'])}")
     body = text | {"version": checked["version"]}
