@@ -153,3 +153,38 @@ def test_check_finds_what_an_app_lacks_and_a_flow_that_stops_its_import(tmp_path
     assert "astray.py: flow 'order': step 'do'" in astray
     assert "try good:app" in other
     assert "good:app" in file
+
+
+def test_a_request_says_what_it_will_do_and_with_an_id_counts_once(flow):
+    flow("start", "shop", "order", '{"id": "said"}')
+    reaches(flow, "said", "waiting")
+    assert "'do' by jam@1" in flow("cancel", "shop", "order", "said", "--dry-run").stdout
+    assert "now       rest: waiting for go" in flow("show", "shop", "order", "said").stdout
+    first, again = (flow("signal", "shop", "order", "said", "go", "--id", "once") for _ in range(2))
+    assert "ends the wait at 'rest'. The run then ends as done." in first.stderr
+    assert first.stdout == again.stdout == "The signal ended a wait.\n"
+    assert flow("retry", "shop", "order", "said").exit_code == 1
+    assert "retry: refused: order:said has ended" in flow("show", "shop", "order", "said").stdout
+
+
+def test_a_file_is_deployed_changed_downloaded_and_stopped(router, spawn, tmp_path):
+    def flow(*arguments):
+        return invoke(*arguments, env={"TARDIS_URL": router.url})
+
+    (tmp_path / "shop.py").write_text(APP)
+    spawn([*TARDIS, "worker", "shop:app"], {"TARDIS_URL": router.url})
+    wait_for(lambda: "order" in flow("list").stdout)
+    file, text = tmp_path / "f.toml", 'name = "f"\nstart = "a"\n[steps.a]\nrun = "{}"\n'
+    file.write_text(text.format("do@2"))
+    assert "f.toml: step 'a': no running worker has the function 'do@2'" in flow("deploy", file).stderr
+    file.write_text(text.format("do@1"))
+    [first] = lines(flow("deploy", file, "--json"))
+    file.write_text(text.format("fail@1"))
+    asked = flow("deploy", file)
+    assert asked.exit_code == 1 and """Changes run of 'a' from "do@1" to "fail@1".""" in asked.stderr
+    assert flow("deploy", file, "--yes").exit_code == 0 and flow("start", "shop", "f", "--wait").exit_code == 1
+    file.write_text(flow("download", "shop", "f", "--revision", first["revision"]).stdout)
+    assert first["revision"] in flow("deploy", file, "--yes").stdout
+    assert flow("stop", "shop", "f").exit_code == 0 and "f (drawn) (stopped)" in flow("list", "shop").stdout
+    assert "the flow is stopped" in flow("start", "shop", "f").stderr
+    assert "comes from code" in flow("stop", "shop", "order").stderr

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import re
 import subprocess
@@ -20,6 +21,7 @@ from tardis.web.access import Access
 from tardis.web.app import create_app
 from tardis.web.openapi.document import ON_REQUEST
 from tardis.web.routes.table import ENDPOINTS, STREAM
+from tardis_client.flows import App
 from tests.harness import PATIENCE, wait_for
 from tests.web.peers import Node, dial, head, response_on
 
@@ -28,6 +30,7 @@ SETTINGS = {"auth_admin_token": TOKEN, "token": TOKEN, "delivery_retry_first": "
 AUTHORIZED = {"Authorization": f"Bearer {TOKEN}"}
 ALL = [operation for some in ENDPOINTS.values() for operation in some]
 ENDING = [operation for operation in ALL if operation.media_type != STREAM]
+OF_FLOWS = [operation for operation in ALL if operation.path.startswith("/v1/apps/")]
 CONFORMS = [
     not_a_server_error,
     checks.status_code_conformance,
@@ -114,7 +117,29 @@ def test_nothing_of_the_document_is_made_or_imported_at_the_start():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 
 
-@pytest.mark.parametrize("operation", ENDING, ids=lambda operation: operation.name)
+async def test_the_routes_of_flows_give_their_described_answers(shared_router, api):
+    flow = {"name": "f", "start": "w", "steps": {"w": {"kind": "wait", "signals": {"go": "end"}, "timeout": 60}}}
+    text = {"text": json.dumps(flow)}
+    bodies = {"checkFlow": text, "deployFlow": text | {"version": 0}, "previewRequest": {"kind": "cancel", "key": "k"}}
+    bodies |= {name: {"version": number} for number, name in enumerate(["stopFlow", "resumeFlow", "handOverFlow"], 1)}
+    async with App("shop", url=shared_router.url, token=TOKEN) as app:
+        await app.ready()
+        for operation in OF_FLOWS:
+            if operation.name == "getRun":
+                await app.start("f", key="k", wait=True)
+                await app.retry("f", "k", wait=False)
+            values = {
+                name: value
+                for name, value in (("app", "shop"), ("flow", "f"), ("key", "k"))
+                if f"{{{name}}}" in operation.path
+            }
+            body = {"body": bodies[operation.name], "media_type": "application/json"} if operation.takes else {}
+            case = api[operation.path][operation.method].Case(path_parameters=values, **body)
+            response = await asyncio.to_thread(case.call_and_validate, headers=AUTHORIZED, checks=CONFORMS)
+            assert response.status_code == 200, response.text
+
+
+@pytest.mark.parametrize("operation", [each for each in ENDING if each not in OF_FLOWS], ids=lambda each: each.name)
 def test_a_good_request_succeeds_with_the_described_answer(shared_router, api, name, operation):
     busy_client(shared_router, name)
     if operation.name == "history":
@@ -158,7 +183,7 @@ def test_streams_progress_and_cloudevents_have_their_described_shapes(shared_rou
     busy_client(shared_router, name)
     for operation in ALL:
         path, content = (
-            operation.path.format(client=name, id="", key="", file="", name=""),
+            operation.path.format(client=name, id="", key="", file="", name="", app="", flow=""),
             content_of(document, operation),
         )
         if operation.media_type == STREAM:

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import orjson
+
 from tardis.engine.inspector import Inspector
 from tardis.engine.router import Router
 from tardis.operations.flows.work import work_of
@@ -20,11 +22,8 @@ class LocalSource:
 
     async def get_state(self, key: str, *, of: str, fields: Sequence[str] = ()) -> KeyState | None:
         async def ask(request: Frame) -> Frame:
-            return {
-                "state": await self._router.read_state(
-                    of, key, request["field"], request.get("cursor"), MAX_BATCH, None
-                )
-            }
+            found = await self._router.read_state(of, key, request["field"], request.get("cursor"), MAX_BATCH, None)
+            return {"state": orjson.loads(orjson.dumps(found))}  # Its texts are still JSON from the journal.
 
         return await states.get_state(ask, key, of, fields)
 

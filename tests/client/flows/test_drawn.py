@@ -128,7 +128,6 @@ async def test_under_traffic_each_event_starts_a_run_just_if_its_type_was_on_whe
     for change, on in [("a", "a"), ("b", "b"), ("stop", None), ("a", None), ("resume", "a"), ("stop", None)]:
         await (site.deploy(runs(change)) if change in ("a", "b") else site.change(change))
         burst(on)
-        await until(lambda: len(site.seen) >= len(periods) or on is None)
     await until(lambda: site.subscriptions() == {} and not site.router.status()["totals"]["pending"])
     assert sorted(number for _, number in site.seen) == periods
     with pytest.raises(RunRefused, match="stopped"):

@@ -74,7 +74,8 @@ async def test_a_skipped_undo_is_announced_and_stays_on_the_run(app, time):
         await app.retry("expense", "k", skip=True, at=first.at)
     said = await app.preview("expense", "k", "skip")
     assert said.message.startswith(
-        "The undo jam@1 is given up, so the effect of 'b' stays for you to put right. These are undone, in this order: 'a' by undo@1."
+        "The undo jam@1 is given up, so the effect of 'b' stays for you to put right. "
+        "These are undone, in this order: 'a' by undo@1."
     )
     await app.retry("expense", "k", skip=True, at=said.at)
     await app.result("expense", "k")
