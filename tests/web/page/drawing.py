@@ -1,5 +1,6 @@
 """An app to draw in, and ways to use the editor as a person would."""
 
+import asyncio
 import contextlib
 import json
 import re
@@ -60,10 +61,10 @@ def entry(router, name="expense"):
     return router.call(f"/v1/apps/office/flows/{name}")
 
 
-def deploy(router, document, **options):
+async def deploy(router, document, **options):
     version = router.call("/v1/apps/office")["flows"].get(document["name"], {}).get("version", 0)
     body = {"text": json.dumps(document), "format": "json", "version": version}
-    return router.call("/v1/apps/office/deploy", body, **options)
+    return await asyncio.to_thread(router.call, "/v1/apps/office/deploy", body, **options)
 
 
 def deployed(router, name="expense"):

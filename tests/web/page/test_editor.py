@@ -99,7 +99,7 @@ async def test_an_approval_is_drawn_with_the_mouse_and_changed_while_a_run_waits
         await back_to_flow(page)
         await page.get_by_role("link", name="Edit", exact=True).click()
         await drag(page, item(page, "notify@1"), plus(page, "pay to the end"))
-        await confirm_deploy(page, "Adds the step 'notify'")
+        await confirm_deploy(page, "Adds the task 'notify'")
         second = entry(router)["revision"]
         await start_run(page, "new")
         await approve(page)
@@ -292,7 +292,7 @@ async def test_the_forms_have_a_field_for_every_member_of_the_schema(router, ope
             await expect(page.locator(f'.inspector [data-member="{member}"]')).to_have_count(1)
 
     async with office(router):
-        deploy(router, EXPENSE)
+        await deploy(router, EXPENSE)
         page = await open_page(editor_url(router), **DESKTOP)
         await has_fields(schema._RUN_FLOW)
         await box(page, "reserve").click()

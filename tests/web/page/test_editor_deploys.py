@@ -1,14 +1,12 @@
 """What a flow's page offers: revisions, stopping, flows from code, rights, and all of it behind a proxy."""
 
-import asyncio
-
 import aiohttp
 import pytest
 from aiohttp import web
 from playwright.async_api import expect
 
 from tardis.web.access import token_hash
-from tardis_client.flows import Flow
+from tardis_client.flows import App, Flow
 from tests.harness import until
 from tests.web.page.drawing import (
     DESKTOP,
@@ -51,8 +49,8 @@ async def confirm(page, action, verb=None):
 async def test_an_admin_goes_back_a_revision_stops_resumes_and_hands_over(start_router, open_page):
     router = start_router(toml=TOKENS, token="ada")
     async with office(router):
-        first = deploy(router, EXPENSE)["revision"]
-        deploy(router, EXPENSE | {"description": "second"}, token="bob")
+        first = (await deploy(router, EXPENSE))["revision"]
+        await deploy(router, EXPENSE | {"description": "second"}, token="bob")
         page = await signed_in(open_page, router, "ada")
         await expect(page.locator(".revisions li")).to_contain_text(["by bobCurrent", "by adaMake current"])
         await confirm(page, "Make current")
@@ -69,15 +67,15 @@ async def test_an_admin_goes_back_a_revision_stops_resumes_and_hands_over(start_
 
         await page.get_by_role("link", name="Edit", exact=True).click()
         await field(page, "Description").fill("mine")
-        deploy(router, EXPENSE | {"keep": "1d"}, token="bob")
+        await deploy(router, EXPENSE | {"keep": "1d"}, token="bob")
         await expect(page.locator(".notice")).to_contain_text("This flow was changed by bob")
 
 
 async def test_a_viewer_is_offered_nothing_that_changes_the_router(start_router, open_page):
     router = start_router(toml=TOKENS, token="ada")
     async with office(router):
-        deploy(router, EXPENSE)
-        deploy(router, EXPENSE | {"description": "second"})
+        await deploy(router, EXPENSE)
+        await deploy(router, EXPENSE | {"description": "second"})
         page = await signed_in(open_page, router, "viewer")
         await expect(page.locator(".revisions li")).to_have_count(2)
         await expect(page.locator(":is(.manage, .revisions) .button")).to_have_text(["Open in the editor", "Download"])
@@ -117,7 +115,7 @@ async def test_a_flow_from_code_is_downloaded_with_changes_or_copied(router, ope
 
 async def test_a_start_says_why_it_is_refused_and_keeps_long_numbers(router, open_page):
     async with office(router) as app:
-        deploy(router, EXPENSE | {"key": "id"})
+        await deploy(router, EXPENSE | {"key": "id"})
         await app.start("expense", {"id": 1}, wait=True)
         page = await open_page(f"{router.url}/#/flows/office/expense", provokes=["400", "404"], **DESKTOP)
         await button(page, "Start a run").click()
@@ -136,7 +134,7 @@ async def test_a_component_that_was_removed_is_shown_until_it_has_drained(router
     steps = {"split": {"run": "split@1", "next": ["count"]}, "count": {"run": "count@1"}}
     words = {"name": "words", "mode": "stream", "on": "line.read", "start": "split", "steps": steps}
     async with office(router):
-        deploy(router, words)
+        await deploy(router, words)
         await until(lambda: router.counts("flows.office.words.count").get("nodes"))
         router.call("/v1/clients/flows.office.words.count/pause", {})
         router.publish("line.read", '{"text": "to be"}')
@@ -146,8 +144,17 @@ async def test_a_component_that_was_removed_is_shown_until_it_has_drained(router
         await button(page, "Delete").click()
         await confirm_deploy(page, "count")
         await expect(page.get_by_text("count has 2 events of an earlier revision to finish")).to_be_visible()
-        await asyncio.to_thread(router.call, "/v1/clients/flows.office.words.count/resume", {})
+        router.call("/v1/clients/flows.office.words.count/resume", {})
         await expect(page.get_by_text("Draining")).to_be_hidden()
+
+
+async def test_a_worker_that_cannot_take_a_revision_is_named_with_its_reason(router, open_page):
+    async with office(router), App("office", url=router.url, grace=0) as bare:
+        await bare.ready()
+        steps = {"split": {"run": "split@1"}}
+        await deploy(router, {"name": "words", "mode": "stream", "on": "line.read", "start": "split", "steps": steps})
+        page = await open_page(f"{router.url}/#/flows/office/words", **DESKTOP)
+        await expect(page.get_by_role("alert")).to_contain_text("this worker has no function 'split@1'")
 
 
 async def test_the_editor_works_behind_a_path_prefix(router, open_page):

@@ -33,7 +33,7 @@ pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 async def test_a_draft_and_its_undo_outlive_a_reload_and_are_shared_by_tabs(router, open_page):
     async with office(router):
-        deploy(router, EXPENSE)
+        await deploy(router, EXPENSE)
         page = await open_page(editor_url(router), **DESKTOP)
         await box(page, "pay").click()
         await item(page, "notify@1").click()
@@ -61,7 +61,7 @@ async def test_a_draft_and_its_undo_outlive_a_reload_and_are_shared_by_tabs(rout
 
 async def test_a_renamed_step_keeps_its_edges_whatever_its_name(router, open_page):
     async with office(router) as app:
-        deploy(router, EXPENSE)
+        await deploy(router, EXPENSE)
         page = await open_page(editor_url(router), **DESKTOP)
         await box(page, "pay").click()
         await field(page, "Name").fill("reserve")
@@ -86,7 +86,7 @@ async def test_a_renamed_step_keeps_its_edges_whatever_its_name(router, open_pag
 async def test_a_download_and_an_upload_give_the_same_revision(router, open_page):
     props = {"rate": 10.0, "id": 2**63 - 1, "tiny": 1e-07, "zero": -0.0, "text": 'é "\n', "__proto__": {"7": []}}
     async with office(router):
-        revision = deploy(router, EXPENSE | {"props": props})["revision"]
+        revision = (await deploy(router, EXPENSE | {"props": props}))["revision"]
         page = await open_page(editor_url(router), **DESKTOP)
         await field(page, "Properties").press_sequentially(" ")
         await field(page, "Description").fill("for now")
@@ -96,7 +96,7 @@ async def test_a_download_and_an_upload_give_the_same_revision(router, open_page
         (router.folder / name).write_text(text)
         assert Flow.load(router.folder / name).revision == revision
 
-        deploy(router, EXPENSE)
+        await deploy(router, EXPENSE)
         other = await open_page(f"{router.url}/#/flows", **DESKTOP)
         await upload(other, name, text)
         await confirm_deploy(other, "props")
@@ -143,7 +143,7 @@ async def test_a_broken_file_is_drawn_and_can_be_mended(router, open_page):
 
 async def test_two_people_who_edit_at_once_lose_neither_edit(router, open_page):
     async with office(router):
-        deploy(router, EXPENSE)
+        await deploy(router, EXPENSE)
         ada, bob = [await open_page(editor_url(router), provokes=["409"], **DESKTOP) for _ in range(2)]
         await field(ada, "Description").fill("Ada's")
         await box(ada, "pay").click()

@@ -46,7 +46,8 @@ export function editorView(app, name) {
 /** @type {(editor: Editor, entry?: import("./router.js").Entry) => unknown} */
 function workbench(editor, entry) {
   const checking = watchCheck(editor.app, editor.draft.now.text);
-  if (checking.data) editor.problems = checking.data.problems;
+  // That a flow belongs to code is no mistake in the drawing, and a notice says so already.
+  if (checking.data) editor.problems = checking.data.problems.filter(({ step, message }) => step !== null || !message.includes(" comes from code"));
   listenFor(editor);
   return h(
     "div.editor",
