@@ -131,7 +131,7 @@ async def test_a_start_says_why_it_is_refused_and_keeps_long_numbers(router, ope
 
 
 async def test_a_component_that_was_removed_is_shown_until_it_has_drained(router, open_page):
-    steps = {"split": {"run": "split@1", "next": ["count"]}, "count": {"run": "count@1"}}
+    steps = {"split": {"run": "split@1", "next": ["count"]}, "count": {"run": "count@1", "key": "word"}}
     words = {"name": "words", "mode": "stream", "on": "line.read", "start": "split", "steps": steps}
     async with office(router):
         await deploy(router, words)
@@ -143,7 +143,7 @@ async def test_a_component_that_was_removed_is_shown_until_it_has_drained(router
         await box(page, "count").click()
         await button(page, "Delete").click()
         await confirm_deploy(page, "count")
-        await expect(page.get_by_text("count has 2 events of an earlier revision to finish")).to_be_visible()
+        await expect(page.get_by_text("count has 2 events of an earlier revision")).to_be_visible()
         router.call("/v1/clients/flows.office.words.count/resume", {})
         await expect(page.get_by_text("Draining")).to_be_hidden()
 

@@ -141,6 +141,17 @@ async def test_a_broken_file_is_drawn_and_can_be_mended(router, open_page):
         await is_sound(page)
 
 
+async def test_going_back_after_a_first_deploy_shows_the_flow_and_leaves_no_draft(router, open_page):
+    async with office(router):
+        page = await open_page(editor_url(router), **DESKTOP)
+        await item(page, "pay@1").click()
+        await confirm_deploy(page)
+        await page.go_back()
+        await has_steps(page, "pay")
+        await expect(page.get_by_text("No changes")).to_be_visible()
+        assert await page.evaluate("localStorage.length") == 0
+
+
 async def test_two_people_who_edit_at_once_lose_neither_edit(router, open_page):
     async with office(router):
         await deploy(router, EXPENSE)

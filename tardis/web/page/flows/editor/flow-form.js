@@ -38,6 +38,6 @@ export function flowForm(editor) {
     fields.map((field) => textField(editor, field, flow[field.member], (flow, value) => put(flow, field.member, value))),
     !isStream(flow) && h("div", { "data-member": "strict" }, switchField("Refuse signals that come early", Boolean(flow.strict), setStrict)),
     edgeFields(editor, null, "start"),
-    choiceField({ label: "Mode", member: "mode" }, asText(flow.mode ?? "run"), MODES, (mode) => editor.edit((flow) => changeMode(flow, mode))),
+    choiceField({ label: "Mode", member: "mode", hint: "It cannot change once the flow is deployed." }, asText(flow.mode ?? "run"), MODES, (mode) => editor.edit((flow) => changeMode(flow, mode))),
   ];
 }

@@ -67,7 +67,7 @@ function dragOf(editor, item) {
   return { carries: run ? "function" : "step", label, targets, drop };
 }
 
-/** @type {(all: [string, Item[]][], state: {filter: string}, propsOf: (item: Item) => object) => unknown} */
+/** @type {(all: [string, Item[]][], state: {filter: string, isDialog?: boolean}, propsOf: (item: Item) => object) => unknown} */
 function list(all, state, propsOf) {
   const wanted = state.filter.trim().toLowerCase();
   const fits = (/** @type {Item} */ { label, doc }) => `${label} ${doc ?? ""}`.toLowerCase().includes(wanted);
@@ -99,6 +99,8 @@ function list(all, state, propsOf) {
     h("div.quick", icon("search"), h("input", { type: "search", placeholder: label, "aria-label": label, autocomplete: "off", value: state.filter, oninput, onkeydown })),
     h(
       "div.items",
+      // A dialog would begin in the search field, and a phone's keyboard would then cover the list.
+      { tabindex: -1, autofocus: state.isDialog && matchMedia("(pointer: coarse)").matches },
       shown.map(({ title, items }) => h("div", { key: title, role: "group", "aria-label": title }, h("h3", title), items.map(row))),
       !shown.length && h("small", "Nothing has that in its name or its description."),
     ),
@@ -118,7 +120,7 @@ export function palette(editor) {
 
 /** @type {(editor: Editor, edge?: Edge) => void} The palette as a dialog, for a step on this edge. */
 export function pickStep(editor, edge) {
-  const state = { filter: "" };
+  const state = { filter: "", isDialog: true };
   const propsOf = (/** @type {Item} */ item) => ({
     onclick() {
       closeDialog();

@@ -22,6 +22,13 @@ import { toolbar } from "./toolbar.js";
 
 /** @typedef {{data?: import("./router.js").Check, error?: Error}} Checking */
 
+/** @type {(app: string, name: string, revision: string) => ReturnType<typeof loadDocument>} Once its document has come, the draft is that revision. */
+function follow(app, name, revision) {
+  const current = loadDocument(app, revision);
+  if (current.data) saveDraft(app, name, { past: [], future: [], ...draftOf(app, name), now: { text: current.data, base: current.data, revision } });
+  return current;
+}
+
 /** @type {(app: string, name: string) => unknown} */
 export function editorView(app, name) {
   /** @type {Editor} */
@@ -32,9 +39,8 @@ export function editorView(app, name) {
     const draft = draftOf(app, name);
     // A draft with no changes of its own follows what is deployed.
     if (entry && !hasChanges(app, name) && draft?.now.revision !== entry.revision) {
-      const current = loadDocument(app, entry.revision);
-      if (current.data) saveDraft(app, name, { past: [], future: [], ...draft, now: { text: current.data, base: current.data, revision: entry.revision } });
-      else if (!draft) return loaded(current);
+      const current = follow(app, name, entry.revision);
+      if (!current.data && !draft) return loaded(current);
     } else if (!draft) {
       const blank = stringify({ name, mode: "run", steps: {} });
       saveDraft(app, name, { past: [], now: { text: blank, base: blank, revision: null }, future: [] });
@@ -48,6 +54,8 @@ function workbench(editor, entry) {
   const checking = watchCheck(editor.app, editor.draft.now.text);
   // That a flow belongs to code is no mistake in the drawing, and a notice says so already.
   if (checking.data) editor.problems = checking.data.problems.filter(({ step, message }) => step !== null || !message.includes(" comes from code"));
+  // If this very draft is what is deployed now, as after a lost answer, further edits begin from that revision.
+  if (entry && checking.data?.revision === entry.revision && editor.draft.now.revision !== entry.revision) follow(editor.app, editor.name, entry.revision);
   listenFor(editor);
   return h(
     "div.editor",
@@ -56,7 +64,7 @@ function workbench(editor, entry) {
   );
 }
 
-/** @type {(editor: Editor) => boolean} A flow that has only been begun is not reproached for it. */
+/** @type {(editor: Editor) => boolean} A flow with no steps yet shows a hint in place of its mistakes. */
 const isBlank = ({ flow }) => !Object.keys(stepsOf(flow)).length;
 
 /** @type {(editor: Editor, checking: Checking) => unknown} */
