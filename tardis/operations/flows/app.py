@@ -17,7 +17,7 @@ from tardis.operations.flows.source import LocalSource
 from tardis.records import Json
 from tardis_client.flows import Flow, _builtin
 from tardis_client.flows._catalog import parts
-from tardis_client.flows._catalog.drawn import Deployment, for_drain
+from tardis_client.flows._catalog.drawn import Deployment, client_of, for_drain
 from tardis_client.flows._catalog.reader import Catalog, pauses
 from tardis_client.flows._catalog.writer import obstacle
 from tardis_client.flows._interpreter.maps import COLLECT
@@ -25,6 +25,7 @@ from tardis_client.flows._names import CATALOG_KEY, AppNames
 from tardis_client.flows._values import encode
 
 ANSWER_WITHIN = 15.0
+TAKEN_WITHIN = 5.0
 
 WorkersMay = Callable[[Right, str], str | None]
 """Gives the reason why some running worker may not do this, or None."""
@@ -185,7 +186,18 @@ class LocalApp:
             await asyncio.sleep(next(waits))
         if not answer["ok"]:
             raise Refusal(answer["code"], answer["message"])
+        deadline = self._operator.now().steady + TAKEN_WITHIN
+        while not await self._is_subscribed(name) and self._operator.now().steady < deadline:
+            await asyncio.sleep(next(waits))
         return await self.describe_flow(name)
+
+    async def _is_subscribed(self, name: str) -> bool:
+        """Whether a worker has taken up the flow, so that its events are kept even if it changes again at once."""
+        deployment = (await self._catalog.deployments([name])).get(name, Deployment())
+        clients = [
+            (self._operator.find_client(client_of(self._names, name, step)), each) for step, each in deployment.inputs
+        ]
+        return all(client and pattern in client.subscriptions for client, pattern in clients)
 
 
 def _shown(entry: Json, deployment: Deployment | None) -> Json:

@@ -1,5 +1,6 @@
 """Where a drawn flow stands, and what a deploy, a stop or a hand-over makes of that. Nothing here does I/O."""
 
+import math
 from dataclasses import asdict, dataclass, field, replace
 from typing import NamedTuple, Self
 
@@ -10,6 +11,7 @@ from tardis_client.flows.flow import Flow
 from tardis_client.protocol import matches
 
 MAX_INPUTS = 2000
+PERIODS_KEPT = 100
 
 Input = tuple[str | None, str]
 """A subscription: the component that has it, or None in a flow of runs, and its pattern."""
@@ -22,7 +24,16 @@ class Leaving(NamedTuple):
     type: str
     revision: str
     until: float
-    is_on: bool
+
+
+class Period(NamedTuple):
+    """A time during which the flow had this `on`, and the last revision that had it."""
+
+    step: str | None
+    type: str
+    revision: str
+    since: float
+    until: float | None
 
 
 @dataclass(frozen=True)
@@ -35,8 +46,8 @@ class Deployment:
     at: float = 0
     stopped: bool = False
     handing_over: bool = False
-    on: Input | None = None
-    """None while it is stopped, or has no `on`."""
+    periods: list[Period] = field(default_factory=list)
+    """Oldest first. Only the last can be open, which it is unless the flow is stopped or has no `on`."""
     inputs: list[Input] = field(default_factory=list)
     signals: list[tuple[str, str | None]] = field(default_factory=list)
     """Those of all its revisions, each with the property that holds a run's key."""
@@ -46,8 +57,7 @@ class Deployment:
     def of(cls, stored: Json) -> Self:
         lists: Json = {name: list(map(tuple, stored[name])) for name in ("inputs", "signals")}
         rest: Json = {
-            "on": stored["on"] and tuple(stored["on"]),
-            "leaving": [Leaving(*each) for each in stored["leaving"]],
+            name: [kind(*each) for each in stored[name]] for name, kind in (("leaving", Leaving), ("periods", Period))
         }
         return cls(**{name: stored[name] for name in cls.__dataclass_fields__} | lists | rest)
 
@@ -66,27 +76,45 @@ class Deployment:
         moved = self._without(inputs, at)
         if len(inputs) + len(moved.leaving) > MAX_INPUTS:
             raise ValueError(f"a drawn flow can have {MAX_INPUTS:,} edges or signals, with those of earlier revisions")
-        return replace(moved, revision=flow.revision, stopped=stopped, on=on, inputs=inputs, signals=signals)
+        return replace(
+            moved,
+            revision=flow.revision,
+            stopped=stopped,
+            periods=self._periods(on, flow, at),
+            inputs=inputs,
+            signals=signals,
+        )
 
     def handed_over(self, names: AppNames, flow: Flow, at: float) -> Self:
         """With nothing left but to drain what the code's flow does not take over."""
         kept = [*edges_of(names, flow), *filter(None, [on_of(flow)])] if flow.is_stream else []
-        return replace(self._without(kept, at), revision=flow.revision, handing_over=False, on=None, inputs=[])
+        return replace(
+            self._without(kept, at),
+            revision=flow.revision,
+            handing_over=False,
+            periods=self._periods(None, flow, at),
+            inputs=[],
+        )
 
     def revision_for(self, step: str | None, event_type: str, published: float) -> str | None:
         """The revision whose `on` takes an outside event that has come to this step, if any does."""
-        if self.on and self.on[0] == step and matches(self.on[1], event_type):
-            return self.revision
-        earlier = (each for each in self.leaving if each.is_on and each.step == step and published <= each.until)
-        return next((each.revision for each in earlier if matches(each.type, event_type)), None)
+        periods = [each for each in self.periods if each.step == step and matches(each.type, event_type)]
+        # One from before the first period has come only because it was delayed until then.
+        published = max(published, periods[0].since) if periods else published
+        return next(
+            (each.revision for each in reversed(periods) if each.since <= published <= (each.until or math.inf)), None
+        )
 
-    def may_start(self, event_type: str) -> bool:
-        """Whether the type is one that its `on` takes, or took."""
-        patterns = [each.type for each in self.leaving if each.is_on] + ([self.on[1]] if self.on else [])
-        return any(matches(pattern, event_type) for pattern in patterns)
+    def _periods(self, on: Input | None, flow: Flow, at: float) -> list[Period]:
+        ended = [each for each in self.periods if each.until is not None]
+        for now in self.periods[len(ended) :]:
+            if now[:2] == on:
+                return [*ended, now._replace(revision=flow.revision)]
+            ended.append(now._replace(until=at))
+        return [*ended, *([Period(*on, flow.revision, at, None)] if on else [])][-PERIODS_KEPT:]
 
     def _without(self, kept: list[Input], at: float) -> Self:
-        new = [Leaving(*each, self.revision, at, each == self.on) for each in self.inputs]
+        new = [Leaving(*each, self.revision, at) for each in self.inputs]
         staying = set(kept)
         return replace(self, at=at, leaving=[each for each in [*self.leaving, *new] if each[:2] not in staying])
 
@@ -113,5 +141,5 @@ def for_drain(names: AppNames, flow: str, leaving: list[Leaving]) -> list[Json]:
     """What the router needs to know of subscriptions that are leaving. All of an edge's events count."""
     return [
         {"client": client_of(names, flow, step), "type": pattern, "until": None if pattern.startswith(OWN) else until}
-        for step, pattern, _, until, _ in leaving
+        for step, pattern, _, until in leaving
     ]

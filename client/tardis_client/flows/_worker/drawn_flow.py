@@ -12,6 +12,7 @@ from tardis_client.flows._names import CATALOG_KEY
 from tardis_client.flows._values import Json, brief
 from tardis_client.flows._worker.client_group import ClientGroup
 from tardis_client.flows._worker.drawn_inputs import DrawnInputs
+from tardis_client.flows._worker.shared_read import SharedRead
 from tardis_client.flows.flow import Flow
 
 log = logging.getLogger("tardis_client.flows")
@@ -37,6 +38,7 @@ class DrawnFlow:
         """The revision that could not be taken, and why."""
         self._current, self._leaving = ClientGroup(), ClientGroup()
         self._open: set[ClientGroup] = set()
+        self._fresh = SharedRead(self._read)
         self._changed = asyncio.Event()
         self._task = asyncio.create_task(self._run())
 
@@ -108,14 +110,14 @@ class DrawnFlow:
         return is_left
 
     async def _judge(self, step: str | None, event: Event) -> str | None:
-        """An event is dropped only by the catalog's own word, since the flow may just have been resumed."""
-        published, taken = event.published_at.timestamp(), self._taken[0] if self._taken else self._latest
-        if not self._latest.stopped and (revision := taken.revision_for(step, event.type, published)):
-            return revision
-        if step is None and not taken.may_start(event.type):
-            return None
-        fresh = (await self._inputs.catalog.deployments([self.name])).get(self.name, self._latest)
-        return fresh.revision_for(step, event.type, published)
+        """Goes by a reading of the catalog that is newer than the event, so that a deploy or a stop holds at once."""
+        fresh = await self._fresh.read()
+        if self._taken and self._problem and self._problem[0] != self._taken[0].revision and not fresh.stopped:
+            fresh = self._taken[0]
+        return fresh.revision_for(step, event.type, event.published_at.timestamp())
+
+    async def _read(self) -> Deployment:
+        return (await self._inputs.catalog.deployments([self.name])).get(self.name, self._latest)
 
     async def _start(self, group: ClientGroup, *, open_now: bool = True) -> ClientGroup:
         self._open.add(group)

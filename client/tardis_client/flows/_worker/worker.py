@@ -21,6 +21,7 @@ from tardis_client.flows._worker.forwarder import EventForwarder
 from tardis_client.flows._worker.functions import WorkerFunctions
 from tardis_client.flows._worker.jobs import JobExecutor
 from tardis_client.flows._worker.registration import Registration
+from tardis_client.flows._worker.shared_read import SharedRead
 from tardis_client.flows.flow import Flow
 
 CLAIM_EVERY = 3.0
@@ -50,6 +51,7 @@ class AppWorker:
         )
         self._others = [steps]
         self._catalog = Catalog(names, self._app_client)
+        self._entries = SharedRead(self._catalog.flows)
         self._registration = Registration(names, self._app_client, self._catalog, self._flows, functions.describe())
         handle_writes(names, self._app_client)
         self._forwarder = EventForwarder(names, self._app_client, self._catalog, flows, emitter)
@@ -181,7 +183,7 @@ class AppWorker:
             await self.stored.wait()
         if name not in self._drawn_names and (pinned or name in self._flows):
             return await self._catalog.revision(pinned) if pinned else self._flows[name], False
-        if (entry := (await self._catalog.flows()).get(name)) is None:
+        if (entry := (await self._entries.read()).get(name)) is None:
             return None, False
         kept = self._drawn[name].kept_in_place_of(entry["revision"]) if name in self._drawn else None
         return kept or await self._catalog.revision(entry["revision"]), entry.get("stopped", False)
