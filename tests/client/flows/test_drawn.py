@@ -132,7 +132,7 @@ async def test_under_traffic_each_event_starts_a_run_just_if_its_type_was_on_whe
     assert sorted(number for _, number in site.seen) == periods
     with pytest.raises(RunRefused, match="stopped"):
         await app.start("f", {"n": "late"}, wait=True)
-    assert site.router.status()["attention"] == []
+    assert {item["kind"] for item in site.router.status()["attention"]} == {"untaken"}
 
 
 async def test_a_component_that_is_removed_is_drained_even_by_later_workers_and_then_goes(site):

@@ -87,12 +87,13 @@ class Deployment:
 
     def handed_over(self, names: AppNames, flow: Flow, at: float) -> Self:
         """With nothing left but to drain what the code's flow does not take over."""
-        kept = [*edges_of(names, flow), *filter(None, [on_of(flow)])] if flow.is_stream else []
+        on = on_of(flow) if flow.is_stream else None  # The code's components have the same client ids.
+        kept = [*edges_of(names, flow), *filter(None, [on])]
         return replace(
             self._without(kept, at),
             revision=flow.revision,
             handing_over=False,
-            periods=self._periods(None, flow, at),
+            periods=self._periods(on, flow, at),
             inputs=[],
         )
 
