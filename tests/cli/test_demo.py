@@ -28,7 +28,7 @@ def test_the_shop_trades_whatever_the_settings_and_leaves_nothing_behind(spawn, 
         return next((client for client in call("status")["clients"] if client["id"] == client_id), {})
 
     def troubles():
-        return {(item["kind"], item.get("client") or item["type"]) for item in call("status")["attention"]}
+        return {(item["kind"], item.get("client") or item.get("type")) for item in call("status")["attention"]}
 
     wanted = {
         ("dead", "accounts"),
