@@ -42,6 +42,7 @@ class Filter:
     failing: bool = False
     state: DeliveryState | None = None
     no_subscriber: bool = False
+    no_engine: bool = False
     timer: str | None = None
     counted: SeqSet | None = None
     """The events that a dry run picked."""

@@ -56,10 +56,11 @@ class WhichDelayed(Which):
     """A filter for delayed events."""
 
     no_subscriber: bool = False
+    no_engine: bool = Field(default=False, description="Leave out the flow engine's own, which are the timers of runs.")
     timer: Pattern | None = None
 
     def filter(self, now: float, **more: Any) -> Filter:
-        return super().filter(now, no_subscriber=self.no_subscriber, timer=self.timer, **more)
+        return super().filter(now, no_subscriber=self.no_subscriber, no_engine=self.no_engine, timer=self.timer, **more)
 
 
 class Bulk(Which):
