@@ -15,6 +15,7 @@ from tardis.cli.options import json_option, url_option
 from tardis.cli.output.stdout import Stdout
 from tardis.cli.output.tables import terminal
 from tardis.cli.output.text import print_json, say
+from tardis.cli.shared.engine import all_option
 from tardis.cli.shared.status import fetch_status, lay_out, merged, show_status
 from tardis_client._program.signals import until_stopped
 
@@ -23,18 +24,23 @@ LOST = "Lost the router; trying again."
 
 @click.command()
 @click.option("--watch", is_flag=True, help="Keep it up to date, until Ctrl-C.")
+@all_option
 @json_option
 @url_option
-def status(watch: bool, as_json: bool, url: str | None) -> None:
+def status(watch: bool, show_all: bool, as_json: bool, url: str | None) -> None:
     """Show each client id's counts, and what needs attention."""
     if watch:
-        asyncio.run(until_stopped(_watch(url, as_json), Stdout().reader_left))
+        asyncio.run(until_stopped(_watch(url, as_json, show_all), Stdout().reader_left))
         return
     with RouterList(url) as routers:
-        (print_json if as_json else show_status)(asyncio.run(fetch_status(routers)))
+        report = asyncio.run(fetch_status(routers))
+        if as_json:
+            print_json(report)
+        else:
+            show_status(report, show_all=show_all)
 
 
-async def _watch(url: str | None, as_json: bool) -> None:
+async def _watch(url: str | None, as_json: bool, show_all: bool) -> None:
     """A terminal is redrawn in place. A pipe gets each new report after the last."""
     console, redraws = terminal(), sys.stdout.isatty() and not as_json
     routers, latest = RouterList(url), dict[str, Any]()
@@ -48,11 +54,11 @@ async def _watch(url: str | None, as_json: bool) -> None:
                 report = merged(routers.urls, answering) if answering else None
                 if live:
                     # More rows than the screen has would take longer to lay out than the next report to come.
-                    parts = lay_out(report, console.height) if report else [Text(LOST, "bold red")]
+                    parts = lay_out(report, console.height, show_all=show_all) if report else [Text(LOST, "bold red")]
                     live.update(Group(*parts), refresh=True)
                 elif report is None:
                     say(LOST)
                 elif as_json:
                     print_json(report)
                 else:
-                    console.print(Group(*lay_out(report), Text()))
+                    console.print(Group(*lay_out(report, show_all=show_all), Text()))

@@ -10,6 +10,7 @@ from rich.text import Text
 from tardis.cli.api.routers import RouterList
 from tardis.cli.output.tables import cell, moment, new_table, terminal
 from tardis.cli.output.text import some
+from tardis.cli.shared.engine import hidden_note
 from tardis_client._connection.shards import Shards, number_in
 from tardis_client.protocol import show_shard
 
@@ -26,8 +27,8 @@ async def fetch_status(routers: RouterList) -> dict[str, Any]:
     return merged(routers.urls, await routers.each(lambda router: router.get("status")))
 
 
-def show_status(report: dict[str, Any]) -> None:
-    terminal().print(Group(*lay_out(report)))
+def show_status(report: dict[str, Any], *, show_all: bool = False) -> None:
+    terminal().print(Group(*lay_out(report, show_all=show_all)))
 
 
 def merged(urls: Sequence[str], reports: Mapping[str, Report]) -> Report:
@@ -55,6 +56,7 @@ def merged(urls: Sequence[str], reports: Mapping[str, Report]) -> Report:
 def _client(name: str, parts: list[Report]) -> Report:
     return {
         "id": name,
+        "app": next(filter(None, (part.get("app") for part in parts)), None),
         **{
             field: sorted({each for part in parts for each in part[field]}) for field in ("subscriptions", "undeclared")
         },
@@ -77,17 +79,29 @@ def _numbering(listed: int, reports: Mapping[str, Report]) -> list[Report]:
     return [{"kind": "numbering", "message": fault}] if fault and count else []
 
 
-def lay_out(report: dict[str, Any], most: int | None = None) -> Iterator[RenderableType]:
+def lay_out(report: dict[str, Any], most: int | None = None, *, show_all: bool = False) -> Iterator[RenderableType]:
     """The parts of a report as a person sees them.
 
     With `most`, what needs attention comes first, since the end may not fit on the screen.
     """
-    clients, notes = report["clients"][:most], list(_notes(report))
-    table = _table(clients) if clients else Text("No client ids yet. Try: tardis publish greeting hello")
+    clients, notes = report["clients"] if show_all else _without_quiet_engine(report), list(_notes(report))
+    table: list[RenderableType] = [_table(clients[:most])] if clients else []
+    if hidden := len(report["clients"]) - len(clients):
+        table.append(Text(hidden_note(hidden, "client id", "`tardis status --all`"), "dim"))
+    table = table or [Text("No client ids yet. Try: tardis publish greeting hello")]
     gap = [Text()] if notes else []
     if "routers" in report:
         yield from (_routers(report["routers"]), Text())
-    yield from [*notes[: most // 2], *gap, table] if most else [table, *gap, *notes]
+    yield from [*notes[: most // 2], *gap, *table] if most else [*table, *gap, *notes]
+
+
+def _without_quiet_engine(report: Report) -> list[Report]:
+    """The client ids, less those of the flow engine with which nothing is wrong."""
+    named = {item.get("client") for item in report["attention"]}
+    signs = ("dead", "failing", "hanging", "paused")
+    return [
+        each for each in report["clients"] if not each.get("app") or each["id"] in named or any(map(each.get, signs))
+    ]
 
 
 def _notes(report: dict[str, Any]) -> Iterator[Text]:
@@ -96,7 +110,7 @@ def _notes(report: dict[str, Any]) -> Iterator[Text]:
     if report["attention"]:
         yield Text("Needs attention", "bold")
     for item in report["attention"]:
-        subject = item.get("client") or item.get("type")
+        subject = item.get("client") or item.get("type") or " ".join(filter(None, map(item.get, ("app", "flow"))))
         yield cell(
             f"  {f'{subject}: ' if subject else ''}{item['message']}{_where(item)}",
             "red" if item["kind"] in URGENT else "yellow",

@@ -137,7 +137,7 @@ async def act_as(session: ShellSession, client_id: str) -> None:
 async def status(session: ShellSession, client_ids: tuple[str, ...]) -> None:
     """Show client ids with their subscriptions and counts."""
     with RouterList(session.url) as routers:
-        show_status(_only(client_ids, await fetch_status(routers)))
+        show_status(_only(client_ids, await fetch_status(routers)), show_all=bool(client_ids))
 
 
 def _only(client_ids: tuple[str, ...], report: dict[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 
 from rich.text import Text
@@ -10,6 +10,7 @@ from rich.text import Text
 from tardis.cli.commands.story.fetch import Event
 from tardis.cli.output.tables import cell, moment
 from tardis.cli.output.text import some
+from tardis.cli.shared.engine import is_engine
 from tardis.cli.shared.trace import state_in_words
 
 DEEPEST = 12
@@ -22,8 +23,26 @@ _REMEDIES = {
 }
 
 
-def lines_of(events: Sequence[Event], asked: str) -> Iterator[Text]:
-    """Each event with what each client id has made of it, and below that, the events that it caused."""
+def quiet_among(events: Sequence[Event], asked: str) -> set[int]:
+    """The places of the flow engine's own events, but for the one asked for and those that have stopped somewhere."""
+    return {
+        index
+        for index, event in enumerate(events)
+        if is_engine(event["type"]) and event["id"] != asked and not any(map(_is_stuck, event["deliveries"]))
+    }
+
+
+def _is_stuck(delivery: Event) -> bool:
+    if delivery["state"] in ("acked", "discarded", "cancelled", "expired", "finished"):
+        return False
+    return bool(delivery["stop"]) and delivery["stop"]["reason"] not in ("delayed", "busy")
+
+
+def lines_of(events: Sequence[Event], asked: str, hidden: Collection[int] = ()) -> Iterator[Text]:
+    """Each event with what each client id has made of it, and below that, the events that it caused.
+
+    What an event at one of the `hidden` places led to hangs on its cause.
+    """
     effects, newest = defaultdict[int | None, list[int]](list), dict[str, int]()
     last = {event["id"]: index for index, event in enumerate(events)}
     for index, event in enumerate(events):
@@ -32,11 +51,15 @@ def lines_of(events: Sequence[Event], asked: str) -> Iterator[Text]:
         effects[None if cause == index else cause].append(index)
         newest[event["id"]] = index
     began, waiting = events[0]["published_at"], [(index, 0) for index in reversed(effects[None])]
+    firsts = set(effects[None])
     while waiting:
         index, depth = waiting.pop()
         event, indent = events[index], "   " * min(depth, DEEPEST)
-        if not depth and event["cause"]:
+        if event["cause"] and index in firsts:
             yield cell(f"(in answer to {event['cause']}, which is not in this story)", "dim")
+        if index in hidden:
+            waiting += [(each, depth) for each in reversed(effects[index])]
+            continue
         when = f"+{_between(began, event['published_at'])}" if depth else moment(event["published_at"])
         name = cell(event["type"], "bold reverse" if event["id"] == asked else "bold")
         about = f"  {event['id']}, by {event['publisher']}, {when}{f' at {at}' if (at := event.get('router')) else ''}"
