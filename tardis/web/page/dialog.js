@@ -13,6 +13,7 @@ let open = null;
 /**
  * A step is `{text, warning, fields, verb, dismiss, danger, run}`. `run(values, {onProgress, signal})` returns the next step, or a
  * sentence that says what was done. A step without a verb runs at once; one without `run` can only be closed.
+ * Its `now()`, if any, gives the members that change while it is open. `isBlocked` among them holds its button back.
  */
 export function ask(title, step) {
   open = { title, closing: new AbortController() };
@@ -43,7 +44,7 @@ async function run(asked, values) {
   } catch (error) {
     Object.assign(asked, { error, progress: null });
     // Work that goes on behind a closed dialog must not fail unseen.
-    if (open !== asked && isWork(asked.step)) toast(sentence(error.message), "bad");
+    if (open !== asked && (isWork(asked.step) || asked.step.now)) toast(sentence(error.message), "bad");
   }
   refresh();
   redraw();
@@ -72,15 +73,17 @@ export function showDialog(element) {
 }
 
 function content(asked) {
-  const { title, step, progress, error } = asked;
+  const { title, progress } = asked;
+  const step = { ...asked.step, ...asked.step.now?.() };
+  const error = step.run && asked.error;
   const underWay = progress && isWork(step);
   const hasNoCount = error && !step.verb;
   // The second half of a double click must not confirm a step that the first half brought up.
   const onclick = (event) => event.detail > 1 && event.preventDefault();
-  const go = { class: step.danger ? "destroy" : "primary", key: asked.steps, "aria-disabled": progress && "true", onclick };
+  const go = { class: step.danger ? "destroy" : "primary", key: asked.steps, "aria-disabled": (progress || step.isBlocked) && "true", onclick };
   return form(
     "asking",
-    (values) => run(asked, values),
+    (values) => step.isBlocked || run(asked, values),
     h("h2", { id: "asked" }, title),
     step.warning && notice("warn", step.warning),
     h("p", { "aria-live": "polite" }, hasNoCount ? "Nothing was done." : step.text),

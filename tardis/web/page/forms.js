@@ -51,8 +51,9 @@ export function filters(fields, verb) {
     redraw();
   };
   const apply = (given) => {
-    if (link(parts, given) === location.hash) refresh();
-    else location.hash = link(parts, given);
+    const to = link(parts, { ...given, engine: query.engine });
+    if (to === location.hash) refresh();
+    else location.hash = to;
   };
   const clear = { href: link(parts), onclick: (event) => event.target.closest("form").reset() };
   return form(

@@ -106,8 +106,8 @@ function view([section = "", ...rest], status) {
   return [heading("No such view"), card(null, {}, empty("This address names no view", h("a", { href: link([]) }, "Go to the overview")))];
 }
 
-/** An app's catalog is the state of the client id `flows.APP`. */
-const flowApps = (status) => status?.clients.filter(({ id, states }) => states && /^flows\.[^.]+$/.test(id)).map(({ id }) => id.split(".")[1]) ?? [];
+/** An app's catalog is the state of the client id `flows.APP`. Of several shards, only one has it. */
+const flowApps = (status) => status?.clients.filter(({ id, app, states }) => /^flows\.[^.]+$/.test(id) && (states || (app && status.shards > 1))).map(({ id }) => id.split(".")[1]) ?? [];
 
 /** Their code is fetched only when they are looked at. */
 function flows(status, parts) {

@@ -12,13 +12,13 @@ export const STATUSES = {
   failed: ["bad", "Failed", "ended by an error"],
   cancelled: ["quiet", "Cancelled", "ended on request"],
 };
-const HISTORY_PAGES = 32;
 const RUNS_SHOWN = 20;
 
 export const flowLink = (app, flow, query) => link(["flows", app, flow], query);
 export const runLink = (app, flow, key) => link(["flows", app, flow, key]);
 export const runsOf = (app) => `flows.${app}.runs`;
 export const componentOf = (app, flow, step) => `flows.${app}.${flow}.${step}`;
+export const flowPath = (app, flow, ...rest) => ["v1/apps", ...[app, "flows", flow, ...rest].map(encodeURIComponent)].join("/");
 export const runPath = (app, flow, key) => clientPath(runsOf(app), `state/${encodeURIComponent(`${flow}:${key}`)}`);
 export const workers = (status, app) => status.clients.find(({ id }) => id === runsOf(app))?.nodes ?? 0;
 export const stampOf = (seconds) => new Date(seconds * 1000).toISOString();
@@ -26,9 +26,9 @@ export const stampOf = (seconds) => new Date(seconds * 1000).toISOString();
 const catalogPath = (app) => clientPath(`flows.${app}`, "state/catalog");
 const reading = (shape) => async (path, query, signal) => shape(await get(path, query, signal));
 
-/** Whole numbers too long for a float keep their digits, in browsers that can do that. */
+/** Numbers keep their digits, as in 10.0 or a long integer, in browsers that can do that. */
 export const parseExactly = (text) =>
-  JSON.parse(text, (_, value, context) => (context?.source && Math.abs(value) > Number.MAX_SAFE_INTEGER && typeof value === "number" ? JSON.rawJSON(context.source) : value));
+  JSON.parse(text, (_, value, context) => (typeof value === "number" && context?.source && context.source !== String(value) ? JSON.rawJSON(context.source) : value));
 
 /** A Map from each flow's name to its revision, its mode, and whether it is retired. */
 export function catalog(app) {
@@ -36,11 +36,17 @@ export function catalog(app) {
   return load(catalogPath(app), {}, { every: () => 3000, read });
 }
 
-/** `{document}`, which is null if the catalog has no such revision. */
+/** `{document, text}`, of which the first is null if the catalog has no such revision. */
 export function revision(app, id) {
   const field = `revision.${id}`;
-  return load(catalogPath(app), { field }, { read: reading(({ fields }) => ({ document: JSON.parse(fields[field] ?? null) })) });
+  return load(catalogPath(app), { field }, { read: reading(({ fields }) => ({ document: JSON.parse(fields[field] ?? null), text: fields[field] })) });
 }
+
+/** With several shards, one has the catalog. The others know an app's runs, but not its flows. */
+export const hasCatalog = (status, app) => status.clients.some(({ id, states }) => id === `flows.${app}` && states > 0);
+
+/** The functions and resources of the app's running workers. */
+export const appInfo = (app) => load(`v1/apps/${encodeURIComponent(app)}`, {}, { every: () => 3000 });
 
 /** The router keeps these as it goes, so they cost the same for any number of runs. */
 export function runCounts(status, app) {
@@ -58,28 +64,14 @@ export function runPage(app, label, cursor, total) {
 /** Null if there is no such state. */
 export const stateAt = (path, query, signal) => get(path, query, signal).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
 
-/** `{run}`: the head, with all its history and its properties as text; or null. Fields are read only when the head has changed. */
+/** `{run, requests, shard}`. It stays the same object until something changes. */
 export function wholeRun(app, flow, key) {
   let last = {};
-  const read = async (path, _, signal) => {
-    const state = await stateAt(path, {}, signal);
-    if (!JSON.parse(state?.head ?? null)?.status) return { run: null };
-    if (state.head !== last.head) last = { head: state.head, run: await withFields(path, parseExactly(state.head), signal) };
-    return last;
-  };
-  return load(runPath(app, flow, key), {}, { every: ({ run }) => (run?.ended ? 10_000 : run ? 500 : 2000), read });
-}
-
-async function withFields(path, head, signal) {
-  const pages = Array.from({ length: Math.min(head.pages, HISTORY_PAGES) }, (_, page) => `history.${page}`);
-  const field = head.props ? pages : [...pages, "props"];
-  const fields = {};
-  for (let cursor; field.length && cursor !== null; ) {
-    const page = await get(path, { field, cursor }, signal);
-    Object.assign(fields, page.fields);
-    cursor = page.next;
-  }
-  const entries = new Map([...pages.flatMap((page) => JSON.parse(fields[page] ?? "[]")), ...head.history].map((entry) => [entry[0], entry]));
-  const history = [...entries.values()].sort(([a], [b]) => a - b).map(([number, time, what, step, detail]) => ({ number, time: stampOf(time), what, step, detail }));
-  return { ...head, history, props: head.props ? JSON.stringify(head.props) : (fields.props ?? "{}") };
+  const read = reading((answer) => {
+    const text = JSON.stringify(answer);
+    if (text !== last.text) last = { text, answer };
+    return last.answer;
+  });
+  const every = ({ run, requests }) => ((run && !run.ended_at) || requests.some(({ state }) => state === "queued") ? 500 : 2000);
+  return load(flowPath(app, flow, "runs", key), {}, { every, read });
 }

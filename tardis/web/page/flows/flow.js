@@ -1,14 +1,17 @@
 // One flow: how many runs are at each step and have each status, and a list of them.
 
 import { h } from "../dom.js";
-import { ago, between, count, short, some } from "../format.js";
+import { ago, count, short, some } from "../format.js";
 import { form } from "../forms.js";
 import { icon } from "../icons.js";
 import { badge, card, empty, heading, loaded, name, pager, tile } from "../parts.js";
 import { linkHere, route } from "../routes.js";
 import { flowLink, revision, runCounts, runLink, runPage, stampOf, STATUSES } from "./data.js";
-import { choosing, crumbs, noWorker, statusBadge, stepCard, withRevision } from "./flow-parts.js";
+import { leftovers, summary } from "./endings.js";
+import { choosing, crumbs, noWorker, shardNote, statusBadge, withRevision } from "./flow-parts.js";
 import { graph } from "./graph.js";
+import { missingAt, missingNotice } from "./missing.js";
+import { stepCard } from "./step-card.js";
 
 export function flow(status, app, flowName, { revision: current, retired }) {
   const shown = route().query.revision ?? current;
@@ -16,16 +19,53 @@ export function flow(status, app, flowName, { revision: current, retired }) {
   const below = h("span.chips", document?.description, h("span", "Revision ", h("code", shown)), shown !== current && badge("warn", "Not current"), retired && badge("quiet", "Retired"));
   return [
     heading(name(flowName), { above: crumbs(app), below, aside: finder(app, flowName) }),
+    shardNote(status, app),
     noWorker(status, app),
-    loaded(runCounts(status, app), (counts) => [
-      tiles(flowName, counts),
-      h(
-        "div.flow",
-        card("Runs at each step", { aside: revisions(app, flowName, counts, current, shown) }, withRevision(app, shown, (document) => steps(document, shown, counts))),
-        h("div.stack", stepCard(document), runs(app, flowName, shown, counts)),
-      ),
-    ]),
+    loaded(runCounts(status, app), (counts) => {
+      const missing = missingAt(status, app, flowName, counts);
+      return [
+        missingNotice(app, flowName, missing),
+        tiles(flowName, counts),
+        scope(flowName, counts, shown),
+        h(
+          "div.flow",
+          card("Runs at each step", { aside: revisions(app, flowName, counts, current, shown) }, withRevision(app, shown, (document) => steps(document, shown, counts, missing))),
+          h("div.stack", stepCard(app, shown), runs(app, flowName, shown, counts, missing)),
+        ),
+      ];
+    }),
   ];
+}
+
+/** On a shard without the catalog, which has runs but no graph. */
+export function flowWithoutCatalog(status, app, flowName) {
+  return [
+    heading(name(flowName), { above: crumbs(app), aside: finder(app, flowName) }),
+    shardNote(status, app),
+    noWorker(status, app),
+    loaded(runCounts(status, app), (counts) => [tiles(flowName, counts), scope(flowName, counts), runs(app, flowName, route().query.revision, counts, [])]),
+  ];
+}
+
+/** Whether the URL names a revision that is counted by status. Runs that an earlier release stored are not. */
+function isNarrowed(flowName, counts) {
+  const { revision } = route().query;
+  const sum = Object.keys(STATUSES).reduce((sum, status) => sum + (counts[`revision_status=${flowName}/${revision}/${status}`] ?? 0), 0);
+  return Boolean(revision) && sum === (counts[`revision=${flowName}/${revision}`] ?? 0);
+}
+
+function statusLabel(flowName, counts, status) {
+  return isNarrowed(flowName, counts) ? `revision_status=${flowName}/${route().query.revision}/${status}` : `status=${flowName}/${status}`;
+}
+
+/** Says whose runs the tiles count, where that is not plain. */
+function scope(flowName, counts, shown) {
+  const { revision } = route().query;
+  const way = (label, revision) => h("a", { href: linkHere({ revision, step: null, cursor: null }) }, label);
+  if (isNarrowed(flowName, counts)) return h("small.scope", "These counts are of revision ", h("code", revision), " only. ", way("Count all revisions", null));
+  if (revision) return h("small.scope", "These counts are of all revisions, because some runs of this one were stored by an earlier release.");
+  const isMixed = (counts[`flow=${flowName}`] ?? 0) > (counts[`revision=${flowName}/${shown}`] ?? 0);
+  return shown && isMixed && h("small.scope", "These counts are of all revisions, while the graph has those of the current one. ", way("Count only the current one", shown));
 }
 
 function finder(app, flowName) {
@@ -36,7 +76,7 @@ function finder(app, flowName) {
 
 function tiles(flowName, counts) {
   const one = ([status, [tone, label, note]]) => {
-    const number = counts[`status=${flowName}/${status}`] ?? 0;
+    const number = counts[statusLabel(flowName, counts, status)] ?? 0;
     const chosen = route().query.status === status;
     const href = linkHere({ status: chosen ? null : status, step: null, cursor: null });
     return tile(label, count(number), note, { tone: number && ["parked", "failed"].includes(status) && tone, href, chosen });
@@ -55,31 +95,34 @@ function revisions(app, flowName, counts, current, shown) {
   return all.length > 1 ? h("nav.buttons", { "aria-label": "Revisions" }, all.map(way)) : h("small", "Choose a step to list its runs.");
 }
 
-function steps(document, id, counts) {
+function steps(document, id, counts, missing) {
   const ofNode = (node) => {
     const number = counts[`step=${document.name}/${id}/${node.id}`] ?? 0;
-    return { ...choosing(node.id), says: some(number, "run"), ...(number && { mark: number < 100_000 ? count(number) : short(number), tone: node.kind === "wait" ? "violet" : "info" }) };
+    const stuck = missing.some(({ revision, step }) => revision === id && step === node.id) && { tone: "warn", word: "no worker", says: `${some(number, "run")}, no worker` };
+    return { ...choosing(node.id), says: some(number, "run"), ...(number && { mark: number < 100_000 ? count(number) : short(number), tone: node.kind === "wait" ? "violet" : "info" }), ...stuck };
   };
   return graph(id, document, { ofNode });
 }
 
-function runs(app, flowName, shown, counts) {
-  const { status, step, cursor } = route().query;
-  let [label, title] = [`flow=${flowName}`, "All runs"];
+function runs(app, flowName, shown, counts, missing) {
+  const { status, step, cursor, revision } = route().query;
+  let [label, title] = revision ? [`revision=${flowName}/${revision}`, "Runs of this revision"] : [`flow=${flowName}`, "All runs"];
   if (step) [label, title] = [`step=${flowName}/${shown}/${step}`, ["Runs at ", name(step)]];
-  else if (status) [label, title] = [`status=${flowName}/${status}`, `${STATUSES[status]?.[1] ?? status} runs`];
+  else if (status) [label, title] = [statusLabel(flowName, counts, status), `${STATUSES[status]?.[1] ?? status} runs${revision && !isNarrowed(flowName, counts) ? " of all revisions" : ""}`];
   const total = counts[label] ?? 0;
   const aside = (step || status) && h("a.button.small.plain", { href: linkHere({ status: null, step: null, cursor: null }) }, "Show all");
   const list = ({ runs, next }) => [
-    h("ul.runs", runs.map((run) => row(app, run))),
+    h("ul.runs", runs.map((run) => row(app, run, missing))),
     pager(`${count(runs.length)} of ${some(total, "run")}, by key`, ["First page", cursor && linkHere({ cursor: null })], ["Next", next !== null && linkHere({ cursor: next })]),
   ];
   return card(title, { aside, key: "runs" }, total ? loaded(runPage(app, label, cursor, total), list) : empty(step || status ? "None just now" : "No runs yet"));
 }
 
-function row(app, run) {
-  const said = run.error ?? (run.ended ? `took ${between(stampOf(run.started), stampOf(run.ended))}` : `at ${run.steps.join(", ")}`);
-  const where = h(run.error && run.status !== "cancelled" ? "span.error-line.clip" : "small.clip", { title: run.error }, said);
+function row(app, run, missing) {
+  const said = summary(run);
+  const where = h(run.error && run.status !== "cancelled" ? "span.error-line.clip" : "small.clip", { title: said }, said);
   const when = h("small", { title: stampOf(run.updated) }, ago(stampOf(run.updated)));
-  return h("li", { key: run.key }, h("a", { href: runLink(app, run.flow, run.key) }, h("span.name.strong", run.key), statusBadge(run), where, when));
+  const isStuck = run.status === "running" && missing.some(({ revision, step }) => revision === run.revision && run.steps.includes(step));
+  const notes = [isStuck && badge("warn", "No worker has a function of its step"), ...leftovers(run)].filter(Boolean);
+  return h("li", { key: run.key }, h("a", { href: runLink(app, run.flow, run.key) }, h("span.name.strong", run.key), statusBadge(run), where, when, notes.length > 0 && h("span.chips", notes)));
 }

@@ -1,4 +1,4 @@
-// A run's history: as a timeline, and as a path over its graph.
+// A run's history: as a timeline.
 
 import { h } from "../dom.js";
 import { between, count, some } from "../format.js";
@@ -6,8 +6,7 @@ import { redraw } from "../frames.js";
 import { button, card, name } from "../parts.js";
 import { keep } from "../resources.js";
 import { step as entryOf } from "../views/trace.js";
-import { choosing } from "./flow-parts.js";
-import { cause, START } from "./shape.js";
+import { withUndos } from "./replay.js";
 
 const SHOWN = 40;
 
@@ -18,6 +17,9 @@ const ENTRIES = {
   finished: ["good", "check", "finished"],
   retrying: ["warn", "again", "failed, and is tried again"],
   error: ["bad", "cross", "failed"],
+  unusable: ["bad", "warning", "ran, and its effect happened, but its result could not be kept"],
+  in_doubt: ["warn", "warning", "is in doubt: it was given up, and its effect may have happened"],
+  passed: ["warn", "next", "was skipped, and the run went on"],
   signal: ["good", "send", "got the signal"],
   kept: ["quiet", "send", null, "Kept the early signal"],
   refused: ["warn", "send", null, "Refused the signal"],
@@ -25,7 +27,7 @@ const ENTRIES = {
   stopped: ["quiet", "power", "was called off"],
   undoing: ["violet", "again", "is being undone by"],
   undone: ["violet", "again", "was undone by"],
-  skipped: ["warn", "warning", "was not undone: skipped"],
+  skipped: ["bad", "warning", "was not undone: someone skipped"],
   parked: ["warn", "pause", "parked the run", "Parked"],
   cancelling: ["quiet", "cross", null, "Asked to cancel"],
   resumed: ["info", "play", null, "Resumed"],
@@ -33,43 +35,17 @@ const ENTRIES = {
   failed: ["bad", "cross", null, "Failed"],
   cancelled: ["quiet", "cross", null, "Cancelled"],
 };
-const ERRORS = ["retrying", "error", "parked", "failed"];
+const ERRORS = ["retrying", "error", "unusable", "in_doubt", "passed", "parked", "failed"];
 const BEGINNINGS = ["entered", "undoing"];
-const ENDINGS = ["finished", "error", "signal", "timeout", "stopped", "undone", "skipped"];
-/** What a box says of a step that the run has left. */
-const LEFT = { error: "failed", timeout: "timed out", stopped: "called off", undone: "undone", skipped: "not undone" };
-
-/** What `graph` needs to show where the run has been and is. */
-export function path(run) {
-  const causes = new Set(run.history.map(({ what, step, detail }) => cause(what, step, detail)));
-  const last = new Map(run.history.map(({ step, what }) => [step, what]));
-  const visits = Map.groupBy(run.history.filter(({ what }) => what === "entered"), ({ step }) => step);
-  const isWhole = run.history.at(-1)?.number === run.history.length - 1;
-  const isTaken = (edge) => edge.causes.some((one) => causes.has(one));
-
-  const ofStep = ({ id, kind }) => {
-    const what = last.get(id);
-    if (run.steps.includes(id)) {
-      let [tone, word] = kind === "wait" ? ["violet", "waiting"] : ["info", "running"];
-      if (run.undoing || what === "undoing") [tone, word] = ["violet", "undoing"];
-      if (what === "retrying") [tone, word] = ["warn", "retrying"];
-      if (what === "parked") [tone, word] = ["warn", "parked"];
-      return { tone, word, here: true };
-    }
-    if (!what) return { dim: true, says: isWhole ? "not reached" : "not in the history that is kept" };
-    if (LEFT[what]) return { tone: ENTRIES[what][0], symbol: ENTRIES[what][1], word: LEFT[what] };
-    if (what === "entered" && ["transaction", "fork"].includes(kind)) return { tone: "good", says: "entered" };
-    const times = visits.get(id)?.length ?? 1;
-    return { tone: "good", symbol: "check", says: "passed", mark: times > 1 && `×${count(times)}${isWhole ? "" : "+"}` };
-  };
-  const ofNode = (node, arriving) => {
-    if (node.step) return { ...choosing(node.id), ...ofStep(node) };
-    if (node.kind === "closing" && last.get(node.of) === "error") return { tone: "bad" };
-    return node.id === START || arriving.some(isTaken) ? { tone: "good" } : { dim: true };
-  };
-  const ofEdge = (edge) => (isTaken(edge) ? { tone: { failure: "bad", timeout: "warn" }[edge.kind] ?? "good" } : { dim: true });
-  return { ofNode, ofEdge };
-}
+const ENDINGS = ["finished", "passed", "error", "unusable", "in_doubt", "signal", "timeout", "stopped", "undone", "skipped"];
+/** What is said in place of the above, if the entry is about the step's undo. */
+const OF_UNDO = {
+  retrying: ["warn", "again", "is not undone yet: its undo failed, and is tried again"],
+  error: ["bad", "cross", "is not undone yet: its undo failed"],
+  parked: ["bad", "pause", "is not undone: its undo failed, and parked the run"],
+  stopped: ["quiet", "power", "is not undone yet: its undo was put off"],
+  in_doubt: ["warn", "warning", "may or may not be undone"],
+};
 
 /** A beginning that has its ending is left out, and the ending says how long it took. */
 function condensed(history) {
@@ -84,7 +60,7 @@ function condensed(history) {
     const line = { ...entry };
     if (BEGINNINGS.includes(entry.what)) open.set(entry.step, line);
     else if (ENDINGS.includes(entry.what) && open.has(entry.step)) {
-      line.since = open.get(entry.step).time;
+      line.since = open.get(entry.step).at;
       lines.delete(open.get(entry.step));
       open.delete(entry.step);
     }
@@ -95,19 +71,19 @@ function condensed(history) {
 
 export function timeline(run) {
   const state = keep("history", { shown: SHOWN });
-  if (state.run !== run) Object.assign(state, { run, lines: condensed(run.history) });
+  if (state.run !== run) Object.assign(state, { run, lines: condensed(withUndos(run.history)) });
   const earlier = state.lines.length - state.shown;
   const showMore = () => {
     state.shown *= 4;
     redraw();
   };
   const aside = earlier > 0 && button(`Show earlier (${count(earlier)})`, showMore, "small");
-  return card("History", { aside, key: "history" }, h("ol.timeline", state.lines.slice(-state.shown).map(line)));
+  return card("History", { aside, key: "history", kind: "history" }, h("ol.timeline", state.lines.slice(-state.shown).map(line)));
 }
 
-function line({ number, time, what, step, detail, since, missing }) {
+function line({ number, at: time, what, step, detail, since, missing, isUndo }) {
   if (missing) return entryOf(number, ["quiet", "info"], h("span.soft", `${some(missing, "line")} of history ${missing === 1 ? "is" : "are"} no longer kept`));
-  const [tone, symbol, ofStep, alone] = ENTRIES[what] ?? ["quiet", "info", what, what];
+  const [tone, symbol, ofStep, alone] = (isUndo && OF_UNDO[what]) || ENTRIES[what] || ["quiet", "info", what, what];
   const isError = ERRORS.includes(what);
   const named = detail && !isError && [what === "finished" ? " with " : what.startsWith("cancel") ? ": " : " ", name(detail)];
   const took = since && h("span.faint", ` · ${between(since, time)}`);

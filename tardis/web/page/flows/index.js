@@ -2,10 +2,11 @@
 
 import { h } from "../dom.js";
 import { some } from "../format.js";
-import { badge, card, empty, failure, figure, heading, loaded, none, table } from "../parts.js";
+import { badge, card, empty, failure, figure, heading, loaded, none, notice, table } from "../parts.js";
 import { link } from "../routes.js";
-import { catalog, componentOf, flowLink, runCounts, STATUSES, workers } from "./data.js";
-import { flow } from "./flow.js";
+import { catalog, componentOf, flowLink, hasCatalog, revision, runCounts, STATUSES, workers } from "./data.js";
+import { shardNote } from "./flow-parts.js";
+import { flow, flowWithoutCatalog } from "./flow.js";
 import { run } from "./run.js";
 import { topology } from "./topology.js";
 
@@ -20,6 +21,7 @@ export function flows(status, apps, app, name, ...key) {
   const missing = [heading("No such flow"), card(null, {}, empty("No worker has brought this flow", h("a", { href: link(["flows"]) }, "See all flows")))];
   if (!apps.includes(app)) return missing;
   if (key.length) return run(status, app, name, key.join("/"));
+  if (!hasCatalog(status, app)) return flowWithoutCatalog(status, app, name);
   return loaded(catalog(app), (known) => {
     if (!known.has(name)) return missing;
     return (known.get(name).mode === "stream" ? topology : flow)(status, app, name, known.get(name));
@@ -28,9 +30,9 @@ export function flows(status, apps, app, name, ...key) {
 
 function appCard(status, app) {
   const counts = runCounts(status, app);
-  const title = ([name, { mode, retired }]) => [
+  const title = ([name, { mode, retired, revision: current }]) => [
     h("div.chips", h("a.name.strong", { href: flowLink(app, name) }, name), mode === "stream" && badge("violet", "Topology"), retired && badge("quiet", "Retired")),
-    mode === "stream" && h("small", backlog(status, app, name)),
+    mode === "stream" && h("small", backlog(status, app, name, current)),
   ];
   const column = ([state, [tone, label]]) => ({
     label,
@@ -46,11 +48,19 @@ function appCard(status, app) {
     app,
     { key: app, aside: live ? h("div.node", h("small", some(live, "worker"))) : badge("warn", "No worker") },
     counts.error?.isFinal && failure(counts.error),
-    loaded(catalog(app), (known) => (known.size ? table("flows", columns, [...known], ([name]) => name) : empty("It has no flows"))),
+    shardNote(status, app),
+    status.attention.some((item) => item.kind === "no_function" && item.app === app) && notice("warn", "Some work waits for a function that no running worker has. Its flow's page says which."),
+    hasCatalog(status, app)
+      ? loaded(catalog(app), (known) => (known.size ? table("flows", columns, [...known], ([name]) => name) : empty("It has no flows")))
+      : loaded(counts, (labels) => {
+          const names = Object.keys(labels).filter((label) => label.startsWith("flow=")).map((label) => [label.slice("flow=".length), {}]);
+          return names.length ? table("flows", columns, names.sort(), ([name]) => name) : empty("This shard has none of its runs");
+        }),
   );
 }
 
-function backlog(status, app, name) {
+function backlog(status, app, name, current) {
   const components = status.clients.filter(({ id }) => id.startsWith(componentOf(app, name, "")));
-  return `${some(components.length, "component")} · ${some(components.reduce((sum, { pending }) => sum + pending, 0), "pending event")}`;
+  const steps = revision(app, current).data?.document?.steps;
+  return `${steps ? `${some(Object.keys(steps).length, "component")} · ` : ""}${some(components.reduce((sum, { pending }) => sum + pending, 0), "pending event")}`;
 }

@@ -2,11 +2,11 @@
 
 import { h } from "../dom.js";
 import { short, some } from "../format.js";
-import { badge, card, figure, heading, name, table } from "../parts.js";
+import { badge, card, figure, heading, name, notice, table } from "../parts.js";
 import { keep, load } from "../resources.js";
 import { clientLink } from "../routes.js";
-import { componentOf } from "./data.js";
-import { crumbs, noWorker, withRevision } from "./flow-parts.js";
+import { componentOf, flowPath } from "./data.js";
+import { crumbs, noWorker, shardNote, withRevision } from "./flow-parts.js";
 import { graph } from "./graph.js";
 import { START } from "./shape.js";
 
@@ -22,8 +22,10 @@ export function topology(status, app, flow, { revision, retired }) {
     const inputs = (step) => Object.values(document.steps).filter(({ next, outcomes }) => [next, Object.values(outcomes ?? {})].flat(2).includes(step)).length + (step === document.start);
     const ofNode = ({ id }) => {
       const { dead = 0, backing_off: failing = 0, pending = 0 } = clients.get(idOf(id)) ?? {};
+      const pause = pauseOf(clients.get(idOf(id)))?.toLowerCase();
       const trouble = dead ? { tone: "bad", word: `${short(dead)} dead` } : failing && { tone: "warn", word: `${short(failing)} failing` };
-      return { href: clientLink(idOf(id)), says: `${some(pending, "pending event")}, ${some(dead, "dead letter")}`, ...trouble };
+      const says = `${pause ? `${pause}, ` : ""}${some(pending, "pending event")}, ${some(dead, "dead letter")}`;
+      return { href: clientLink(idOf(id)), says, ...(pause && { tone: "info", symbol: "pause", word: pause }), ...trouble };
     };
     const ofEdge = ({ from, to }) => {
       const rate = rateOf(from, to);
@@ -32,13 +34,36 @@ export function topology(status, app, flow, { revision, retired }) {
       return { gauge: `${rate === null ? "–" : short(rate)}/s · ${backlog}`, tone: rate ? "info" : pending && "warn" };
     };
     const note = "Events a second, and those that the component has yet to finish. Where edges meet, that backlog is shared.";
-    return h(
+    const rows = Object.keys(document.steps).map((step) => ({ step, ...clients.get(idOf(step)), id: idOf(step) }));
+    const gone = status.clients
+      .filter(({ id, pending, dead }) => id.startsWith(idOf("")) && pending + dead > 0 && !rows.some((row) => row.id === id))
+      .map((client) => ({ ...client, step: client.id.slice(idOf("").length), isGone: true }));
+    const drawing = h(
       "div.flow",
       card("Rate and backlog", {}, graph(revision, document, { ofNode, ofEdge, gauge: "999.9K/s · 999K pending" }), h("footer.pager", note)),
-      components(Object.keys(document.steps).map((step) => ({ step, ...clients.get(idOf(step)), id: idOf(step) }))),
+      components([...rows, ...gone].map((row) => ({ ...row, moved: row.publishes?.[`flows.${app}.keyed.${flow}.${row.step}`] ?? 0 }))),
     );
+    return [gone.map(leftBehind), oldInputs(app, flow, rows), drawing];
   };
-  return [heading(name(flow), { above: crumbs(app), below }), noWorker(status, app), withRevision(app, revision, draw)];
+  return [heading(name(flow), { above: crumbs(app), below }), shardNote(status, app), noWorker(status, app), withRevision(app, revision, draw)];
+}
+
+function pauseOf({ paused = [], unmatched_pauses: unmatched = [] } = {}) {
+  return paused.length > unmatched.length ? (paused.includes("*") ? "Paused" : "Partly paused") : undefined;
+}
+
+function leftBehind({ id, step, pending, dead, nodes }) {
+  const held = [pending > 0 && some(pending, "pending event"), dead > 0 && some(dead, "dead letter")].filter(Boolean).join(" and ");
+  const fate = pending > 0 && (nodes ? " A worker is still running it." : " No worker is running it.");
+  return notice("warn", [name(step), " is not in this revision, and still has ", h("a", { href: clientLink(id, pending ? "pending" : "dead") }, held), ".", fate]);
+}
+
+/** Edges that are gone, into components that are not. */
+function oldInputs(app, flow, rows) {
+  const draining = load(flowPath(app, flow), {}, { every: () => 2000 }).data?.draining ?? [];
+  const line = ({ client, type, unfinished }) =>
+    notice("info", [name(rows.find(({ id }) => id === client).step), " still has ", h("a", { href: clientLink(client, "pending", { type }) }, some(unfinished, "unfinished event")), " from an input that this revision does not have."]);
+  return draining.filter(({ client }) => rows.some(({ id }) => id === client)).map(line);
 }
 
 /** Gives a function from an edge to its events a second, which is null until there are two answers to compare. */
@@ -62,8 +87,9 @@ function rates(app, flow) {
 
 function components(rows) {
   const columns = [
-    { label: "Component", kind: "lead", cell: ({ id, step }) => h("a.name.strong", { href: clientLink(id) }, step) },
-    { label: "Acked", kind: "number", cell: ({ acked }) => figure(acked) },
+    { label: "Component", kind: "lead", cell: (row) => h("div.chips", h("a.name.strong", { href: clientLink(row.id) }, row.step), row.isGone && badge("warn", "Removed"), pauseOf(row) && badge("info", pauseOf(row))) },
+    // A keyed component acks an input once to give it its key, and again when it has handled it.
+    { label: "Handled", kind: "number", cell: ({ acked = 0, moved }) => figure(Math.max(0, acked - moved)) },
     { label: "Pending", kind: "number", cell: ({ id, pending }) => figure(pending, { href: clientLink(id, "pending") }) },
     { label: "Dead", kind: "number", cell: ({ id, dead }) => figure(dead, { href: clientLink(id, "dead"), tone: "bad" }) },
   ];

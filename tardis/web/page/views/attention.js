@@ -17,6 +17,9 @@ const KINDS = {
   stalled: { tone: "warn", symbol: "power", tab: "pending" },
   schedule: { tone: "warn", symbol: "clock" },
   growing: { tone: "warn", symbol: "rising", tab: "pending" },
+  parked: { tone: "warn", symbol: "pause" },
+  no_worker: { tone: "warn", symbol: "power" },
+  no_function: { tone: "warn", symbol: "power" },
   paused: { tone: "info", symbol: "pause" },
   untaken: { tone: "quiet", symbol: "info" },
 };
@@ -28,7 +31,16 @@ export function attention({ attention: items, attention_more: more }) {
   return card("Needs attention", { aside, kind: "attention" }, items.length ? list : calm);
 }
 
-function item({ kind, client, type, message }) {
+function appItem({ kind, app, flow, client, message }) {
+  const { tone, symbol } = KINDS[kind];
+  const href = flow ? link(["flows", app, flow], { status: "parked" }) : link(["flows"]);
+  const content = [h("span.symbol", { class: tone }, icon(symbol)), h("span", h("strong", flow ? `${app} / ${flow}` : app), " ", h("span", message))];
+  return h("li", { key: `${kind} ${app} ${flow ?? client}` }, h("a", { href }, content, icon("next")));
+}
+
+function item(found) {
+  const { kind, client, type, message } = found;
+  if (["parked", "no_worker", "no_function"].includes(kind)) return appItem(found);
   const { tone, symbol, tab, query } = KINDS[kind];
   const href = client ? clientLink(client, tab, query) : type ? link(["events"], { type }) : kind === "untaken" && link(["delayed"], { no_subscriber: true });
   const content = [h("span.symbol", { class: tone }, icon(symbol)), h("span", h("strong", client ?? type ?? (href ? "Delayed events" : "Storage")), " ", h("span", message))];

@@ -7,6 +7,7 @@ import { icon } from "../icons.js";
 import { card, empty, few, loaded, name } from "../parts.js";
 import { load } from "../resources.js";
 import { link } from "../routes.js";
+import { APP_LEAD, foldCauses } from "./engine-map.js";
 
 /**
  * @typedef {{cause: string, client: string, type: string, count: number}} Link
@@ -15,8 +16,11 @@ import { link } from "../routes.js";
 
 const SHOWN = 12;
 
-/** @param {{q?: string, client?: string, type?: string}} chosen The map's filter. */
-export function causes({ q = "", client, type }) {
+/**
+ * @param {{q?: string, client?: string, type?: string}} chosen The map's filter.
+ * @param {import("./engine.js").Status | null} status If it is given, each app's own types are drawn as one.
+ */
+export function causes({ q = "", client, type }, status) {
   const found = load("v1/status/causes", {}, /** @type {object} */ ({ every: () => 5000 }));
   const fits = (/** @type {Link} */ each) =>
     (!client || each.client === client) && (!type || [each.cause, each.type].includes(type)) && [each.cause, each.client, each.type].some((text) => text.toLowerCase().includes(q.toLowerCase()));
@@ -24,7 +28,7 @@ export function causes({ q = "", client, type }) {
     links.some(fits) ? trees(links.filter(fits)) : empty("No event here was published in answer to another", "What a handler publishes is linked to the event that it handles."),
     h("footer.pager", `Counted among the newest ${some(events, "event")}.`, omitted > 0 && ` The ${count(omitted)} rarest links are left out.`),
   ];
-  return card("What leads to what", /** @type {object} */ ({ kind: "causes" }), loaded(found, draw));
+  return card("What leads to what", /** @type {object} */ ({ kind: "causes" }), loaded(found, (/** @type {Links} */ data) => draw(status ? { ...data, links: foldCauses(data.links, status) } : data)));
 }
 
 /**
@@ -34,7 +38,7 @@ export function causes({ q = "", client, type }) {
 function trees(unsorted) {
   const links = unsorted.toSorted((a, b) => a.cause.localeCompare(b.cause) || a.type.localeCompare(b.type) || a.client.localeCompare(b.client));
   const drawn = new Set();
-  const chip = (/** @type {string} */ type) => h("a.chip", { href: link(["map"], { type }) }, type);
+  const chip = (/** @type {string} */ type) => h("a.chip", { href: type.startsWith(APP_LEAD) ? link(["flows"]) : link(["map"], { type }) }, type);
   /**
    * @param {string} cause
    * @returns {unknown}

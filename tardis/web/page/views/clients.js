@@ -6,17 +6,22 @@ import { quickFilter } from "../forms.js";
 import { icon } from "../icons.js";
 import { badge, card, empty, few, figure, none, pager, table } from "../parts.js";
 import { clientLink, link, linkHere, route } from "../routes.js";
+import { engineNote, isEngine, showsEngine, troubledIds } from "./engine.js";
 
 const PAGE = 25;
 const COUNTS = { published: "Published", delivered: "Delivered", acked: "Acked", pending: "Pending", in_flight: "In flight", dead: "Dead" };
 
 export const UNDECLARED = "No live node declares this subscription, so its events collect";
 
-export function clients(all) {
+export function clients(status) {
+  const all = status.clients;
   const { q = "", sort, page } = route().query;
   const wanted = q.trim().toLowerCase();
   const has = (text) => text.toLowerCase().includes(wanted);
-  const found = all.filter((client) => has(client.id) || client.subscriptions.some(has) || Object.keys(client.publishes).some(has));
+  const fitting = all.filter((client) => has(client.id) || client.subscriptions.some(has) || Object.keys(client.publishes).some(has));
+  const troubled = troubledIds(status);
+  const quiet = new Set(isEngine(wanted) ? [] : fitting.filter(({ id, app }) => app && !troubled.has(id)));
+  const found = showsEngine() ? fitting : fitting.filter((client) => !quiet.has(client));
   const order = Object.hasOwn(COUNTS, sort) ? sort : null;
   if (order) found.sort((a, b) => b[order] - a[order]);
   const pages = Math.ceil(found.length / PAGE);
@@ -26,8 +31,9 @@ export function clients(all) {
   return card(
     ["Client ids ", h("span.faint", count(all.length))],
     { aside: quickFilter("Filter by id or type") },
-    rows.length ? table("clients", columns(order), rows, ({ id }) => id) : empty("No client id matches", "The filter looks at ids and their types."),
+    rows.length ? table("clients", columns(order), rows, ({ id }) => id) : !quiet.size && empty("No client id matches", "The filter looks at ids and their types."),
     pages > 1 && pager(range, ["Previous", at > 1 && linkHere({ page: at - 1 })], ["Next", at < pages && linkHere({ page: at + 1 })]),
+    engineNote(quiet.size, "client id"),
   );
 }
 

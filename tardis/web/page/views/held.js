@@ -8,6 +8,7 @@ import { chosen, filters } from "../forms.js";
 import { buttons, card, empty, figure, heading, loaded, moment, none, pager, table } from "../parts.js";
 import { load, readPage } from "../resources.js";
 import { link, linkHere, route } from "../routes.js";
+import { engineNote, engineTimers, isEngine, showsEngine } from "./engine.js";
 import { errorLine, eventCell, keyCell, payloadCell, PREVIEW, recipients, stateBadge, STATES, waitingFor } from "./event-parts.js";
 
 const PAGE = 50;
@@ -38,24 +39,30 @@ export const held = (client, list) => listCard(client.id, list, clientPath(clien
 export function delayed(status) {
   const above = [h("a", { href: link([]) }, "Overview"), " / Delayed events"];
   const below = `${count(status.delayed.count)} in all. Each goes to the client ids that subscribe to its type when it comes due.`;
-  return [heading("Delayed events", { above, below }), listCard(null, "delayed", "v1/delayed", DELAYED_COLUMNS)];
+  const { type, id, seq } = route().query;
+  const isAsked = isEngine(type) || id || seq;
+  const note = !isAsked && engineNote(engineTimers(status), "delayed event", "They are the timeouts and retries of runs.");
+  // The router leaves them out, so that what cancels all of the list spares them too.
+  const hidden = !isAsked && !showsEngine() && status.clients.some(({ app }) => app) && { no_engine: true };
+  return [heading("Delayed events", { above, below }), listCard(null, "delayed", "v1/delayed", DELAYED_COLUMNS, hidden, note)];
 }
 
-function listCard(id, list, path, columns) {
+function listCard(id, list, path, columns, hidden, note) {
   const { title, noun, fields } = LISTS[list];
   const { state, no_subscriber, ...rest } = chosen(fields);
   const filter = { ...rest, ...(state === "failing" ? { failing: true } : state && { state }), ...(no_subscriber === "true" && { no_subscriber: true }) };
   const { cursor } = route().query;
-  const page = load(path, { ...filter, cursor, limit: PAGE, preview: PREVIEW }, { every: () => 2000, read: readPage });
+  const page = load(path, { ...filter, ...hidden, cursor, limit: PAGE, preview: PREVIEW }, { every: () => 2000, read: readPage });
   const isNarrowed = Object.keys(filter).length > 0 || cursor;
   return card(
     title,
-    { aside: page.data?.events.length > 0 && buttons(listButtons(id, list, asBody(filter))) },
+    { aside: page.data?.events.length > 0 && buttons(listButtons(id, list, asBody({ ...filter, ...hidden }))) },
     filters(fields, "Filter"),
     loaded(page, ({ events, next }) => [
       events.length ? table("held", columns.filter(({ kind }) => kind !== "key" || events.some(({ key, group }) => key || group)), events, ({ seq }) => seq) : empty(isNarrowed ? `No ${noun} matches` : `No ${noun}s`),
       (events.length > 0 || cursor) && pager(`${some(events.length, noun)} shown, oldest first`, ["First page", cursor && linkHere({ cursor: null })], ["Next", next !== null && linkHere({ cursor: next })]),
     ]),
+    note,
   );
 }
 

@@ -8,6 +8,8 @@ import { buttons, card, empty, heading, loaded, name } from "../parts.js";
 import { keep, load } from "../resources.js";
 import { clientLink, link, linkHere, route } from "../routes.js";
 import { causes } from "./causes.js";
+import { engineNote, isEngine, showsEngine } from "./engine.js";
+import { foldTraffic } from "./engine-map.js";
 import { layOut } from "./map-layout.js";
 
 export function map(status) {
@@ -15,6 +17,8 @@ export function map(status) {
   const { client, type, all } = route().query;
   const q = route().query.q?.trim();
   const chosen = client || type;
+  const isApp = (id) => status.clients.some((each) => each.app && id === `flows.${each.app}`);
+  const isWhole = showsEngine() || [q, type].some((text) => isEngine(text) || text?.startsWith("flow.")) || (isEngine(client) && !isApp(client));
   const ways = chosen && [
     h("a.button.small", { href: client ? clientLink(client) : link(["events"], { type }) }, client ? "Open client id" : "See its events"),
     h("a.button.small", { href: link(["map"]) }, "Show all"),
@@ -26,19 +30,23 @@ export function map(status) {
       { aside: buttons(ways, quickFilter("Filter by id or type")) },
       loaded(traffic, (data) => {
         // Laying out reads every flow, so it is done once for each answer and not for each drawing.
-        const state = keep(`map ${JSON.stringify([q, client, type, all])}`, {});
-        if (state.data !== data) Object.assign(state, { data, earlier: state.layout, layout: layOut(data, { q, client, type, all }) });
-        if (state.layout.types.of) return diagram(state, status, { client, type, all });
-        return q || chosen ? empty("No traffic matches") : empty("No traffic yet", "The map draws itself once events are published.");
+        const state = keep(`map ${JSON.stringify([q, client, type, all, isWhole])}`, {});
+        if (state.data !== data) {
+          const { traffic, hidden, boxOf } = foldTraffic(data, status);
+          Object.assign(state, { data, hidden, boxOf: isWhole ? (id) => id : boxOf, earlier: state.layout, layout: layOut(isWhole ? data : traffic, { q, client, type, all }) });
+        }
+        const note = (showsEngine() || !isWhole) && engineNote(state.hidden, "type", "Each app's client ids are drawn as one.");
+        if (state.layout.types.of) return [diagram(state, status, { client, type, all }), note];
+        return [q || chosen ? empty("No traffic matches") : !state.hidden && empty("No traffic yet", "The map draws itself once events are published."), note];
       }),
     ),
-    causes({ q, client, type }),
+    causes({ q, client, type }, isWhole ? null : status),
   ];
 }
 
 function diagram(state, status, chosen) {
   const { publishers, types, subscribers } = state.layout;
-  const troubled = new Set(status.clients.filter((client) => client.dead || client.backing_off).map(({ id }) => id));
+  const troubled = new Set(status.clients.filter((client) => client.dead || client.backing_off).map(({ id }) => state.boxOf(id)));
   const point = (at) => () => {
     state.pointed = at;
     redraw();
@@ -48,7 +56,7 @@ function diagram(state, status, chosen) {
       const note = noteOf?.(text);
       const at = { [kind]: text, column: part };
       const pointing = { onpointerenter: point(at), onfocus: point(at), onpointerleave: point(null), onblur: point(null) };
-      const props = { href: link(["map"], { [kind]: text }), title: text, class: kind, "aria-current": chosen[kind] === text && "true", ...pointing };
+      const props = { href: link(["map"], { [kind]: text, engine: route().query.engine }), title: text, class: kind, "aria-current": chosen[kind] === text && "true", ...pointing };
       return h("li", { key: text }, h("a.box", props, h("span.name", text), h("small", note && h("span", { class: note !== "broadcast" && "toned warn" }, note, " · "), short(state.layout[part].sums.get(text)))));
     };
     return h("ul", { class: part, "aria-label": part }, state.layout[part].names.map(box));

@@ -8,6 +8,7 @@ import { clientLink, link } from "../routes.js";
 import { attention, repairs } from "./attention.js";
 import { chart } from "./chart.js";
 import { clients } from "./clients.js";
+import { engineTimers } from "./engine.js";
 import { otherRouters } from "./routers.js";
 import { welcome } from "./welcome.js";
 
@@ -23,16 +24,18 @@ export function overview(status) {
   const isNew = status.last_seq === 0;
   const facts = [status.shards && `Shard ${status.shard} of ${status.shards}`, `Up for ${age(status.started_at)}`, some(totals.nodes, "node"), disk.history_from && `history from ${clock(disk.history_from)}`, `version ${status.version}`];
   return [
-    heading("Overview", { below: facts.filter(Boolean).join(" · "), aside: delayedLinks(status.delayed) }),
+    heading("Overview", { below: facts.filter(Boolean).join(" · "), aside: delayedLinks(status) }),
     repairs(status.repairs),
     isNew && status.accepting_publishes ? [welcome()] : activity(status),
-    status.clients.length > 0 && clients(status.clients),
+    status.clients.length > 0 && clients(status),
     otherRouters(status),
   ];
 }
 
 /** Beside the heading, where their coming and going moves nothing on a wide screen. */
-function delayedLinks({ count: all, no_subscriber, timers }) {
+function delayedLinks(status) {
+  const { no_subscriber, timers } = status.delayed;
+  const all = status.delayed.count - engineTimers(status);
   const to = (label, query) => h("a.button.small", { href: link(["delayed"], query) }, label);
   return all > 0 && buttons(to(some(all, "delayed event")), timers > 0 && to(some(timers, "timer"), { timer: "*" }), no_subscriber > 0 && to(`${count(no_subscriber)} with no subscriber yet`, { no_subscriber: true }));
 }

@@ -53,3 +53,29 @@ export function inTreeOrder(events) {
   const effects = (cause, depth) => events.filter((event) => causeOf(event) === cause).flatMap((event) => [{ event, depth }, ...effects(event.seq, depth + 1)]);
   return effects(null, 0);
 }
+
+/**
+ * Whether it has stopped anywhere, other than to wait until it is due.
+ * @param {StoryEvent} event
+ */
+export const isTroubled = ({ deliveries }) =>
+  deliveries.some(({ state, stop }) => ["dead", "backing_off"].includes(state) || (stop && isOpen({ state }) && !["delayed", "busy"].includes(stop.reason)));
+
+/**
+ * The story without some of its events. What one of those led to hangs on its cause.
+ * @param {StoryEvent[]} events Each cause before its effects.
+ * @param {Set<StoryEvent>} hidden
+ */
+export function without(events, hidden) {
+  /** @type {Map<number | null, StoryEvent>} */
+  const passed = new Map();
+  /** @type {Map<number | null, StoryEvent>} */
+  const shown = new Map();
+  for (const event of events) {
+    const { cause, cause_seq } = passed.get(event.cause_seq) ?? event;
+    (hidden.has(event) ? passed : shown).set(event.seq, { ...event, cause, cause_seq });
+    const above = hidden.has(event) && shown.get(cause_seq);
+    if (above) above.left_out += event.left_out;
+  }
+  return [...shown.values()];
+}

@@ -7,8 +7,9 @@ import { between, count, dueIn, now, some } from "../format.js";
 import { buttons, card, few, loaded, moment, name } from "../parts.js";
 import { keep, load } from "../resources.js";
 import { clientLink, traceLink } from "../routes.js";
+import { engineNote, isEngine, showsEngine } from "./engine.js";
 import { stateBadge, STATES } from "./event-parts.js";
-import { inTreeOrder, isOpen } from "./story-tree.js";
+import { inTreeOrder, isOpen, isTroubled, without } from "./story-tree.js";
 
 /**
  * @typedef {import("./story-tree.js").StoryEvent} StoryEvent
@@ -34,6 +35,7 @@ export function story(id, seq, isSharded) {
     const [first, last] = timeSpan(events);
     const scale = (/** @type {string} */ stamp) => (100 * (Date.parse(stamp) - Date.parse(first))) / Math.max(1, Date.parse(last) - Date.parse(first));
     const draw = (/** @type {{event: StoryEvent, depth: number}} */ { event, depth }) => branch(event, depth, event === asked, first, scale);
+    const quiet = new Set(events.filter((event) => isEngine(event.type) && event !== asked && !isTroubled(event)));
     const notes = [
       cut && "The story is longer than this. Open an event near its edge to see more.",
       isSharded && "This is what this shard has. The command tardis story puts those of all shards together.",
@@ -41,8 +43,9 @@ export function story(id, seq, isSharded) {
     return card(
       "Story",
       /** @type {object} */ ({ kind: "story", aside: h("small", `${some(events.length, "event")} over ${between(first, last)}, from `, moment(first)) }),
-      h("ol", few(`story ${events[0].seq}`, inTreeOrder(events), EVENTS_SHOWN, draw)),
+      h("ol", few(`story ${events[0].seq}`, inTreeOrder(showsEngine() ? events : without(events, quiet)), EVENTS_SHOWN, draw)),
       notes.length > 0 && h("footer.pager", notes.join(" ")),
+      engineNote(quiet.size, "event"),
     );
   });
 }

@@ -4,6 +4,7 @@
 import { get } from "../api.js";
 import { now } from "../format.js";
 import { follow, load } from "../resources.js";
+import { isEngine } from "./engine.js";
 import { PREVIEW } from "./event-parts.js";
 
 export const KEPT = 100;
@@ -11,11 +12,14 @@ export const KEPT = 100;
 const HELD = KEPT + 1;
 const RECENT = 3600 * 1000;
 const LOOK_EVERY = 500;
+/** It reads past this many of the flow engine's events to find others. */
+const MOST_PASSED = 1000;
 
 /**
- * @typedef {{seq: number, published_at: string}} Published
+ * @typedef {{seq: number, type: string, published_at: string}} Published
  * @typedef {object} Tail
- * @property {Published[]} [data] The newest first.
+ * @property {Published[]} [data] The newest first: as many of the flow engine's as of the others, so that those push none out.
+ * @property {boolean} [skipped] Some events came too fast to be shown.
  * @property {string} since How far back it looks.
  * @property {number} [heardAt] When the stream last spoke.
  * @property {number | null} [gapFrom] From when events may be missing, until history has been read.
@@ -33,7 +37,8 @@ function merge(tail, events) {
   const [newest] = events;
   const known = (tail.data ?? []).filter((old) => !newest || old.seq < newest.seq || old.published_at >= newest.published_at);
   const bySeq = new Map([...known, ...events].map((event) => [event.seq, event]));
-  tail.data = [...bySeq.values()].sort((a, b) => b.seq - a.seq).slice(0, HELD);
+  const held = [0, 0];
+  tail.data = [...bySeq.values()].sort((a, b) => b.seq - a.seq).filter(({ type }) => held[Number(isEngine(type))]++ < HELD);
 }
 
 /** @type {(tail: Tail, message: {events: Published[], missed: boolean}, isFirst: boolean) => void} */
@@ -55,11 +60,14 @@ export function tailEvents(type, historyFrom) {
   const read = async (path, query, signal) => {
     const { gaps, gapFrom } = tail;
     if (!gapFrom) return {};
-    for (let cursor, found = 0; cursor !== null && found < HELD; ) {
+    const heardFrom = new Date(gapFrom).toISOString();
+    for (let cursor, found = 0, passed = 0; cursor !== null && found < HELD && passed < MOST_PASSED; ) {
       /** @type {{events: Published[], next: number | null}} */
-      const page = await get(path, { ...query, since: tail.since, cursor, limit: HELD - found }, signal);
+      const page = await get(path, { ...query, since: tail.since, cursor, limit: passed ? HELD : HELD - found }, signal);
       merge(tail, page.events);
-      [cursor, found] = [page.next, found + page.events.length];
+      const own = isEngine(type) ? 0 : page.events.filter((event) => isEngine(event.type)).length;
+      [cursor, found, passed] = [page.next, found + page.events.length - own, passed + own];
+      tail.skipped ||= passed >= MOST_PASSED && cursor !== null && (gaps === 1 || page.events[page.events.length - 1].published_at > heardFrom);
     }
     tail.mayHaveLost ||= gaps > 1 && Date.parse(tail.historyFrom) > gapFrom;
     if (gaps === tail.gaps) tail.gapFrom = null;

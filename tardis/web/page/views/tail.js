@@ -7,6 +7,7 @@ import { redraw } from "../frames.js";
 import { icon } from "../icons.js";
 import { badge, button, card, empty, heading, loaded, notice, pager } from "../parts.js";
 import { link } from "../routes.js";
+import { engineNote, isEngine, showsEngine } from "./engine.js";
 import { eventTable } from "./event-parts.js";
 import { KEPT, tailEvents } from "./tail-events.js";
 
@@ -25,11 +26,14 @@ function isInUse() {
 export function tail({ disk }) {
   const { type } = chosen(FIELDS);
   const state = tailEvents(type, disk.history_from);
+  const own = isEngine(type) ? 0 : (state.data ?? []).filter((event) => isEngine(event.type)).length;
+  const events = state.data?.filter((event) => !own || showsEngine() || !isEngine(event.type));
+  if (state.showsEngine !== showsEngine()) Object.assign(state, { showsEngine: showsEngine(), shown: events?.slice(0, KEPT) ?? [] });
   const held = state.paused || (state.shown.length > 0 && isInUse());
-  const newer = (state.data ?? []).filter(({ seq }) => seq > (state.shown[0]?.seq ?? 0)).length;
+  const newer = (events ?? []).filter(({ seq }) => seq > (state.shown[0]?.seq ?? 0)).length;
   if (!held && state.data) {
     state.skipped ||= state.shown.length > 0 && newer > KEPT;
-    state.shown = state.data.slice(0, KEPT);
+    state.shown = events.slice(0, KEPT);
   }
   const toggle = () => {
     state.paused = !state.paused;
@@ -51,8 +55,9 @@ export function tail({ disk }) {
         h("p.following", !state.error && badge(tone, word), h("small", about)),
         state.gapError && notice("warn", `Some events may be missing here. ${sentence(state.gapError.message)} Trying again.`),
         state.mayHaveLost && notice("warn", "Some events may be missing here: history from the time when this page was away is gone."),
-        state.shown.length ? eventTable(state.shown) : state.gapFrom ? empty("Looking for recent events…") : empty("Waiting for events", "There was none in the last hour. The next one shows here."),
+        state.shown.length ? eventTable(state.shown) : state.gapFrom ? empty("Looking for recent events…") : empty("Waiting for events", own ? "The next one that is not the flow engine's shows here." : "There was none in the last hour. The next one shows here."),
         state.shown.length > 0 && pager("Newest first", ["Search for earlier events", link(["events"], { type })]),
+        engineNote(Math.min(own, KEPT), "event", null, own > KEPT),
       ]),
     ),
   ];
