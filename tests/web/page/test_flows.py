@@ -84,7 +84,7 @@ async def test_a_run_is_followed_across_the_graph_signalled_and_seen_to_finish(r
 
         await expect(page.locator(".heading .badge")).to_have_text("Done")
         story = ["Started", "charge finished", "parcel got the signal parcel.delivered", "thank finished", "Done"]
-        await expect(page.locator(".timeline li")).to_contain_text(story)
+        await expect(page.locator(".history li")).to_contain_text(story)
         taken = await page.locator(".arrow.lit").evaluate_all("all => all.map(arrow => arrow.dataset.edge)")
         assert set(taken) == {"(start) charge", "charge parcel", "parcel thank", "thank (after thank)"}
         await expect(page.locator("pre")).to_contain_text('"charge_id": 9223372036854775809')
@@ -117,7 +117,7 @@ async def test_a_run_of_an_old_revision_is_cancelled_parks_on_its_undo_and_is_re
         await button(page, "Cancel run").click()
         await page.get_by_label("Reason").fill("ordered twice")
         await button(page, "Cancel the run").click()
-        await says(page, "charge", "parked")
+        await says(page, "charge", "undo failed")
         await page.get_by_role("link", name="order", exact=True).click()
         await page.get_by_role("link", name="Parked 1").click()
         await expect(page.get_by_role("heading", name="Parked runs")).to_be_visible()
