@@ -85,6 +85,21 @@ async def test_a_second_dialog_says_that_the_run_has_moved_and_sends_nothing_unt
         await says(first, "pay", "passed")
 
 
+async def test_a_second_dialog_is_also_held_back_when_the_same_early_signal_has_been_kept(router, open_page):
+    go = asyncio.Event()
+
+    async def charge(ctx):
+        await go.wait()
+
+    async with working(router, expense(), charge=charge) as app:
+        await app.start("expense", key="7", wait=True)
+        page = await open_page(router.url + RUN)
+        late = await opened(page, "Signal", "Send signal")
+        assert await app.signal("expense", "7", "approve") == "kept"
+        await expect(page.get_by_role("dialog")).to_contain_text("taken another request")
+        await expect(late).to_be_disabled()
+
+
 async def test_of_two_queued_signals_for_one_wait_the_second_shows_as_too_late(router, open_page):
     async with working(router, expense()) as app:
         page = await waiting(router, open_page, app)
@@ -200,7 +215,7 @@ async def test_a_step_that_never_came_back_is_skipped_or_left_in_doubt(router, o
             await send(page, "Skip", "Skip")
             await says(page, "mail", "passed")
             await says(page, "charge", "passed")
-            await says(page, "ship", "(skipped|in doubt)")
+            await says(page, "ship", "skipped, and in doubt")
             assert await lit(page) == {"(start) charge", "charge ship", "ship mail", "mail (after mail)"}
         else:
             await send(page, "Cancel run", "Cancel the run")

@@ -19,7 +19,7 @@ const ENTRIES = {
   error: ["bad", "cross", "failed"],
   unusable: ["bad", "warning", "ran, and its effect happened, but its result could not be kept"],
   in_doubt: ["warn", "warning", "is in doubt: it was given up, and its effect may have happened"],
-  passed: ["warn", "next", "was skipped, and the run went on"],
+  passed: ["warn", "next", "was skipped, though its effect may have happened"],
   signal: ["good", "send", "got the signal"],
   kept: ["quiet", "send", null, "Kept the early signal"],
   refused: ["warn", "send", null, "Refused the signal"],
@@ -35,7 +35,8 @@ const ENTRIES = {
   failed: ["bad", "cross", null, "Failed"],
   cancelled: ["quiet", "cross", null, "Cancelled"],
 };
-const ERRORS = ["retrying", "error", "unusable", "in_doubt", "passed", "parked", "failed"];
+const ERRORS = ["retrying", "error", "unusable", "in_doubt", "parked", "failed"];
+const ITEM = /^item \d+$/;
 const BEGINNINGS = ["entered", "undoing"];
 const ENDINGS = ["finished", "passed", "error", "unusable", "in_doubt", "signal", "timeout", "stopped", "undone", "skipped"];
 /** What is said in place of the above, if the entry is about the step's undo. */
@@ -59,7 +60,7 @@ function condensed(history) {
     }
     const line = { ...entry };
     if (BEGINNINGS.includes(entry.what)) open.set(entry.step, line);
-    else if (ENDINGS.includes(entry.what) && open.has(entry.step)) {
+    else if (ENDINGS.includes(entry.what) && open.has(entry.step) && !ITEM.test(entry.detail)) {
       line.since = open.get(entry.step).at;
       lines.delete(open.get(entry.step));
       open.delete(entry.step);
@@ -85,8 +86,9 @@ function line({ number, at: time, what, step, detail, since, missing, isUndo }) 
   if (missing) return entryOf(number, ["quiet", "info"], h("span.soft", `${some(missing, "line")} of history ${missing === 1 ? "is" : "are"} no longer kept`));
   const [tone, symbol, ofStep, alone] = (isUndo && OF_UNDO[what]) || ENTRIES[what] || ["quiet", "info", what, what];
   const isError = ERRORS.includes(what);
-  const named = detail && !isError && [what === "finished" ? " with " : what.startsWith("cancel") ? ": " : " ", name(detail)];
+  const item = ITEM.test(detail) && `, ${detail},`;
+  const named = detail && !isError && !item && [what === "finished" ? " with " : what.startsWith("cancel") ? ": " : " ", name(detail)];
   const took = since && h("span.faint", ` · ${between(since, time)}`);
-  const title = step ? [name(step), h("span.soft", ` ${ofStep}`, named), took] : [alone, h("span.soft", named)];
-  return entryOf(number, [tone, symbol], title, time, isError && detail && h("p.error-line", detail));
+  const title = step ? [name(step), item, h("span.soft", ` ${ofStep}`, named), took] : [alone, h("span.soft", named)];
+  return entryOf(number, [tone, symbol], title, time, isError && detail && !item && h("p.error-line", detail));
 }

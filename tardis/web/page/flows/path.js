@@ -50,7 +50,7 @@ export function path(run, document) {
   const before = ({ id, kind }) => {
     const [what = "", undo] = [last.get(id), undos.get(id)];
     if (run.not_undone.includes(id) || undo === "skipped") return LEFT.skipped;
-    if (run.in_doubt.includes(id)) return LEFT.in_doubt;
+    if (run.in_doubt.includes(id)) return what === "passed" ? { ...LEFT.in_doubt, says: "skipped, and in doubt" } : LEFT.in_doubt;
     if (undo === "undone") return what === "error" && kind === "map" ? { ...LEFT.error, says: "failed, and its finished items were undone" } : LEFT.undone;
     if (undo) return run.ended_at ? LEFT.skipped : NOT_YET_UNDONE;
     if (!what) return { dim: true, says: isWhole ? "not reached" : "not in the history that is kept" };

@@ -100,7 +100,7 @@ export function replay(history, document) {
     number = entry.number;
     offered = offered.filter((offer) => offer.at === at);
     if (what === "cancelling") halt(START);
-    if (step !== null && isUndo) undos.set(step, what);
+    if (step !== null && isUndo && undos.get(step) !== "skipped") undos.set(step, what);
     if (isUndo || (step === null ? what !== "started" : !Object.hasOwn(steps, step))) continue;
 
     const live = step === null ? [] : (chains.get(step) ?? []).filter(isLive);
@@ -108,15 +108,16 @@ export function replay(history, document) {
       last.set(step, what);
       if (what === "entered") {
         visits.set(step, (visits.get(step) ?? 0) + 1);
-        undos.delete(step);
+        if (undos.get(step) !== "skipped") undos.delete(step);
         halted.delete(step);
         for (const { edge } of offered) if (edge.to === step) taken.add(edge.key);
         if (steps[step].start || steps[step].branches) frames.set(step, { isHalted: false, arrived: 0 });
         if (steps[step].kind === "join") for (const id of frames.keys()) if (steps[id]?.join === step) frames.delete(id);
       } else if (LEAVING.includes(what)) frames.delete(step);
     }
-    const kind = SAME_EDGE[what] ?? what;
-    for (const edge of byCause.get(cause(kind, step, what === "passed" ? null : detail)) ?? []) {
+    // Of a map, such an entry is about one item, and another says how the map ended.
+    const kind = (step !== null && steps[step].kind !== "map" && SAME_EDGE[what]) || what;
+    for (const edge of byCause.get(cause(kind, step, detail)) ?? []) {
       if (Object.hasOwn(steps, edge.to) && steps[edge.to].kind !== "join") offered.push({ edge, at });
       else for (const chain of live) arrive(edge, chain);
     }

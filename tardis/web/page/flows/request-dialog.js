@@ -12,7 +12,7 @@ import { outcomeOf } from "./request-list.js";
 
 /**
  * @typedef {import("./run-types.js").RunRequest} RunRequest
- * @typedef {{ok: boolean, code: string, message: string, at: string | null}} Preview
+ * @typedef {{ok: boolean, code: string, message: string, at: string | null, after?: string}} Preview `after` is when a request was last carried out.
  * @typedef {Record<string, string>} Values
  * @typedef {object} Asking
  * @property {string} title
@@ -25,7 +25,7 @@ import { outcomeOf } from "./request-list.js";
  */
 
 const EVERY = 500;
-const MOVED = "The run has moved on since you opened this. Read what the request would do now.";
+const MOVED = "The run has moved on, or taken another request, since you opened this. Read what the request would do now.";
 const LOST = "The router's answer was lost, so the request may be stored already. Sending it again is safe: it counts once.";
 
 /**
@@ -49,7 +49,7 @@ export function askOfRun(app, { flow, key }, { title, kind, verb, danger, signal
     redraw();
   };
   const form = [...(signals ? [{ name: "signal", label: "Signal", options: signals, onchange: choose }] : []), ...fields];
-  const hasMoved = () => shown?.at !== read.get(name)?.at || shown?.code !== read.get(name)?.code;
+  const hasMoved = () => /** @type {const} */ (["at", "code", "after"]).some((member) => shown?.[member] !== read.get(name)?.[member]);
   const accept = () => {
     if (shown) read.set(name, shown);
     redraw();
@@ -66,7 +66,7 @@ export function askOfRun(app, { flow, key }, { title, kind, verb, danger, signal
     if (sent) return { text: sent.message, fields: form };
     const how = { every: () => EVERY, read: (/** @type {string} */ path, /** @type {object} */ body) => post(path, body) };
     const { data, error } = load(flowPath(app, flow, "preview"), { kind, key, name }, /** @type {object} */ (how));
-    shown = error ? undefined : data;
+    shown = error || !data ? undefined : { ...data, after: requests.findLast(({ state }) => state === "done")?.at };
     if (!shown) return { text: error ? `What it would do is not known. ${sentence(error.message)}` : "Working out what it would do…", fields: form, isBlocked: true };
     if (!read.has(name)) read.set(name, shown);
     if (!shown.ok) return { warning: "The run would refuse this now.", text: shown.message, fields: form, isBlocked: true };
