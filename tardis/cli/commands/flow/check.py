@@ -7,9 +7,9 @@ import click
 
 from tardis.cli.options import json_option
 from tardis.cli.output.text import print_json, say, some
+from tardis.cli.shared.apps import load_app
 from tardis_client._program.text import printable
-from tardis_client._program.user_module import import_module
-from tardis_client.flows import App, Flow, FlowError
+from tardis_client.flows import Flow, FlowError
 
 
 @click.command()
@@ -45,23 +45,14 @@ def _report(target: str) -> dict[str, Any]:
 
 
 def _flows(target: str) -> list[Flow]:
-    module_name, colon, name = target.rpartition(":")
+    _, colon, name = target.rpartition(":")
     if not (colon and name.isidentifier()):
         if target.endswith(".py"):
             module_name = os.path.normpath(target.removesuffix(".py")).replace(os.sep, ".")
             raise FlowError(target, [f"name the module and its App, as in {module_name}:app"])
         return [Flow.load(target)]
-    if not all(part.isidentifier() for part in module_name.replace("-", "_").split(".")):
-        raise FlowError(target, ["it is not MODULE:APP; for `app` in shop/orders.py, use shop.orders:app"])
-    try:
-        module = import_module(module_name, passing=(FlowError,))
-    except click.ClickException as error:
-        raise FlowError(target, [error.message]) from None
-    app = getattr(module, name, None)
-    if not isinstance(app, App):
-        known = [f"{module_name}:{other}" for other, value in vars(module).items() if isinstance(value, App)]
-        raise FlowError(target, [f"it is not an App; try {' or '.join(known)}" if known else "the module has no App"])
+    app, flows = load_app(target)
     app.check()
-    if not app._flows:
+    if not flows:
         raise FlowError(target, ["the app has no flows; add them with app.add"])
-    return list(app._flows.values())
+    return flows

@@ -9,7 +9,7 @@ from tardis.cli.api.routers import RouterList
 from tardis.cli.commands.story.fetch import StoryParts
 from tardis.cli.commands.story.tree import lines_of, quiet_among
 from tardis.cli.options import json_option, url_option
-from tardis.cli.output.tables import terminal
+from tardis.cli.output.tables import moment, terminal
 from tardis.cli.output.text import print_json, say
 from tardis.cli.shared.engine import all_option, hidden_note
 from tardis_client.protocol import check_name
@@ -37,5 +37,7 @@ def story(event_id: str, seq: int | None, show_all: bool, as_json: bool, url: st
             terminal().print(Text("\n").join(lines_of(events, event_id, hidden)), soft_wrap=True)
             if hidden:
                 say(hidden_note(len(hidden), "event"))
+        if horizon := max(filter(None, (event["history_from"] for event in events)), default=None):
+            say(f"History from before {moment(horizon)} is gone, so events of this story may be missing.")
         if parts.is_cut:
             say("The story is longer than this. Ask for that of an event near its edge to see more.")

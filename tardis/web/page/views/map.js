@@ -37,7 +37,7 @@ export function map(status) {
         }
         const note = (showsEngine() || !isWhole) && engineNote(state.hidden, "type", "Each app's client ids are drawn as one.");
         if (state.layout.types.of) return [diagram(state, status, { client, type, all }), note];
-        return [q || chosen ? empty("No traffic matches") : !state.hidden && empty("No traffic yet", "The map draws itself once events are published."), note];
+        return [q || chosen ? empty("No traffic matches") : !state.hidden && empty("No traffic to show", "The map draws itself once a client id that the router knows has published or received events."), note];
       }),
     ),
     causes({ q, client, type }, isWhole ? null : status),

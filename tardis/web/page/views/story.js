@@ -38,6 +38,7 @@ export function story(id, seq, isSharded) {
     const quiet = new Set(events.filter((event) => isEngine(event.type) && event !== asked && !isTroubled(event)));
     const notes = [
       cut && "The story is longer than this. Open an event near its edge to see more.",
+      events.some((event) => event.history_from) && "It began before history does, so finished events may be missing.",
       isSharded && "This is what this shard has. The command tardis story puts those of all shards together.",
     ].filter(Boolean);
     return card(
