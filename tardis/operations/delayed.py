@@ -12,7 +12,6 @@ from tardis.operations.plans import Job, Plan
 from tardis.operations.selection import Filter, Step, first_page, select, shown
 from tardis.operations.work import log
 from tardis.records import Json
-from tardis_client.flows._names import OWN
 from tardis_client.protocol import matches
 
 
@@ -66,7 +65,7 @@ def _select(inspector: Inspector, wanted: Filter, after: int = 0) -> AsyncIterat
         event_type = delayed.type_of(seq)
         if event_type is None or (wanted.no_subscriber and inspector.subscribers(event_type)):
             return False
-        if wanted.no_engine and event_type.startswith(OWN):
+        if wanted.no_engine and event_type.startswith("flows."):
             return False
         if wanted.timer and not ((name := delayed.timer_of(seq)) and matches(wanted.timer, name)):
             return False
