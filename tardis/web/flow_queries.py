@@ -28,4 +28,4 @@ class RunRequest(Model):
     kind: Literal["start", "signal", "cancel", "retry", "skip"]
     key: Name | None = Field(default=None, description="A start may go without.")
     name: Name | None = Field(default=None, description="The signal's.")
-    props: str | None = Field(default=None, max_length=MAX_TEXT, description="For a start, as JSON text.")
+    props: str | None = Field(default=None, max_length=MAX_TEXT, description="For a start or a signal, as JSON text.")

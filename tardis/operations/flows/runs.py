@@ -37,7 +37,7 @@ class LocalRuns:
 
     async def preview(self, kind: str, key: str | None, name: str | None, props: str | None) -> Json:
         entry = (await self._reader.catalog.flows()).get(self._flow)
-        body: Json = {"name": name} if kind == "signal" else {}
+        body: Json = {"name": name, "props": _props_in(props)} if kind == "signal" else {}
         if kind == "start":
             if not entry or not (flow := await self._reader.catalog.revision(entry["revision"])):
                 raise Refusal("not_found", f"the app {self._app!r} has no flow {self._flow!r} on this router")
