@@ -67,6 +67,7 @@ LONG = (
     "tests/web/page/test_firefox.py",
     "tests/web/page/test_flows.py",
     "tests/web/page/test_going_back.py",
+    "tests/web/page/test_replay.py",
     "tests/web/page/test_run_paths.py",
     "tests/web/page/test_run_requests.py",
     "tests/web/page/test_stories.py",

@@ -34,7 +34,7 @@ async def ordered(router, **functions):
 
 
 async def dead_letter(router):
-    router.publish("flows.shop.run.signal", "not JSON 4711", key="order:4711", id="broken")
+    router.publish("flows.shop.run.signal", "not JSON 4711", key="order:4711", id="broken", publisher="web")
     await until(lambda: router.counts("flows.shop.runs")["dead"])
 
 
@@ -116,7 +116,7 @@ async def test_cancelling_all_delayed_events_spares_the_hidden_timers_of_runs(ro
         page = await open_page(f"{router.url}/#/delayed")
         await expect(page.locator(".engine")).to_contain_text("1 delayed event of the flow engine is hidden")
         await expect(rows(page)).to_have_count(1)
-        await button(page, "Cancel all").click()
+        await button(page, "Cancel matching").click()
         await button(page, "Cancel for everyone").click()
         await expect(rows(page)).to_have_count(0)
         await page.get_by_role("link", name="Show them").click()
@@ -143,7 +143,7 @@ async def test_the_commands_hide_them_from_people_and_not_from_json(router, tmp_
             assert f"{len(own)} events of the flow engine are hidden; --all shows them." in said
             assert "flows.shop.run.start" in (await printed(*command, "--all"))[0]
             assert own[0]["type"] in (await printed(command[0], own[0]["id"]))[0]
-        assert "\n\u2514\u2500 flow.shop.order.task.charge" in out
+        assert "\n\u2514\u2500 flow.shop.order.task.charge" in out and "No client id subscribed" not in out
         assert "flows.shop.run.start" in (await printed("find", "4711", "--type", "flows.*"))[0]
 
         await dead_letter(router)

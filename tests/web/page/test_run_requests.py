@@ -30,15 +30,18 @@ async def waiting(router, open_page, app, **options):
 
 async def test_the_preview_follows_the_signal_and_a_double_click_sends_the_properties_once_as_typed(router, open_page):
     async with working(router, expense()) as app:
-        page = await waiting(router, open_page, app)
+        page = await waiting(router, open_page, app, provokes=["400"])
         go, dialog = await opened(page, "Signal", "Send signal"), page.get_by_role("dialog")
         assert preview(router, kind="signal", name="decline") != preview(router, kind="signal", name="approve")
         for name in ("decline", "approve"):
             await dialog.get_by_role("combobox").select_option(name)
             await expect(dialog).to_contain_text(preview(router, kind="signal", name=name))
-        await page.get_by_role("textbox", name="Properties").fill('{"amount": 1e999}')
-        await go.click()
-        await expect(dialog).to_contain_text("a number is too large")
+        for wrong in ('{"amount": 1e999}', '{"a":' * 70 + "1" + "}" * 70):
+            await page.get_by_role("textbox", name="Properties").fill(wrong)
+            await go.click()
+            body = {"kind": "signal", "key": "7", "name": "approve", "props": wrong}
+            _, answer = router.request("/v1/apps/shop/flows/expense/preview", body)
+            await expect(dialog.get_by_role("alert")).to_contain_text(answer["error"]["message"], ignore_case=True)
         await page.get_by_role("textbox", name="Properties").fill('{"amount": 10.0, "id": 9223372036854775809}')
         await go.dblclick()
         await says(page, "finance", "waiting")

@@ -101,7 +101,9 @@ def _outcomes(event: Event) -> Iterator[Text]:
                 event=shlex.quote(event["id"]), **{name: shlex.quote(each) for name, each in names.items()}
             )
             yield cell(f"  $ {command}{f' --url {shlex.quote(at)}' if (at := event.get('router')) else ''}", "dim")
-    if event["note"]:
+    # A run publishes its `flow.*` events whether or not anybody listens, so it is no fault that nobody got one.
+    is_news = event["type"].startswith("flow.") and is_engine(event["publisher"]) and not event["history_from"]
+    if event["note"] and not is_news:
         yield cell(event["note"], "yellow")
     if event["left_out"]:
         yield cell(f"It also led to {some(event['left_out'], 'event')} not shown.", "dim")

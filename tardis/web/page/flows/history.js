@@ -86,9 +86,9 @@ function line({ number, at: time, what, step, detail, since, missing, isUndo }) 
   if (missing) return entryOf(number, ["quiet", "info"], h("span.soft", `${some(missing, "line")} of history ${missing === 1 ? "is" : "are"} no longer kept`));
   const [tone, symbol, ofStep, alone] = (isUndo && OF_UNDO[what]) || ENTRIES[what] || ["quiet", "info", what, what];
   const isError = ERRORS.includes(what);
-  const item = ITEM.test(detail) && `, ${detail},`;
+  const item = isError || what === "passed" ? detail?.match(/^item \d+\b/)?.[0] : null;
   const named = detail && !isError && !item && [what === "finished" ? " with " : what.startsWith("cancel") ? ": " : " ", name(detail)];
   const took = since && h("span.faint", ` · ${between(since, time)}`);
-  const title = step ? [name(step), item, h("span.soft", ` ${ofStep}`, named), took] : [alone, h("span.soft", named)];
-  return entryOf(number, [tone, symbol], title, time, isError && detail && !item && h("p.error-line", detail));
+  const title = step ? [name(step), item && `, ${item},`, h("span.soft", ` ${ofStep}`, named), took] : [alone, h("span.soft", named)];
+  return entryOf(number, [tone, symbol], title, time, isError && detail && detail !== item && h("p.error-line", detail));
 }

@@ -79,10 +79,15 @@ export function askOfRun(app, { flow, key }, { title, kind, verb, danger, signal
   const run = async (/** @type {Values} */ values) => {
     if (!sent) {
       if (!shown?.ok || hasMoved()) throw new Error("nothing was sent: read what it would do first");
+      const { at, message } = shown;
       // The members stay text, since parsing would turn 10.0 into 10.
-      const all = { ...members(values), ask: JSON.stringify(id), ...(shown.at !== null && { at: JSON.stringify(shown.at) }) };
+      /** @type {Values} */
+      const all = { ...members(values), ask: JSON.stringify(id), ...(at !== null && { at: JSON.stringify(at) }) };
+      // Properties that a run cannot take would make a dead letter, which shows on no run.
+      const checked = all.props && (await post(flowPath(app, flow, "preview"), { kind, key, name, props: all.props }));
+      if (checked && !checked.ok) throw new Error(checked.message);
       const payload = `{${Object.entries(all).map(([member, text]) => `"${member}":${text}`).join(",")}}`;
-      sent = { event: { type: `flows.${app}.run.${kind === "skip" ? "retry" : kind}`, key: `${flow}:${key}`, id: `console-${id}`, payload }, message: shown.message };
+      sent = { event: { type: `flows.${app}.run.${kind === "skip" ? "retry" : kind}`, key: `${flow}:${key}`, id: `console-${id}`, payload }, message };
     }
     try {
       await post("v1/events", sent.event);

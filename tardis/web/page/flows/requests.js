@@ -15,10 +15,7 @@ function readProps(typed = "") {
   const text = typed.trim() || "{}";
   let props;
   try {
-    props = JSON.parse(text, (_, value) => {
-      if (typeof value === "number" && !Number.isFinite(value)) throw new Error("a number is too large");
-      return value;
-    });
+    props = JSON.parse(text);
   } catch (error) {
     throw new Error(`the properties are not JSON: ${error.message}`);
   }

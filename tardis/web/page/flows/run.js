@@ -59,7 +59,7 @@ function actions(app, run, document) {
 
 function trouble({ status, error, activities }) {
   const undo = activities.find(({ state, is_undo }) => state === "parked" && is_undo);
-  const parked = undo ? ["bad", `The undo of ${undo.step} failed, so its effect is still in place. `] : ["warn", "Parked until someone retries it. "];
+  const parked = undo ? ["bad", `The undo of ${undo.step} failed, so that step is not undone. `] : ["warn", "Parked until someone retries it. "];
   const [tone, lead] = { parked, failed: ["bad", "Failed. "], cancelled: ["info", "Cancelled. "] }[status] ?? ["warn", "Being undone. "];
   return notice(tone, [h("strong", lead), name(error.replace(/\s+/g, " "))]);
 }

@@ -80,3 +80,9 @@ export function without(events, hidden) {
   }
   return [...shown.values()];
 }
+
+/**
+ * A run publishes its `flow.*` events whether or not anybody listens, so it is no fault that nobody got one.
+ * @param {StoryEvent} event
+ */
+export const isUnheardNews = ({ type, publisher, history_from: cut }) => type.startsWith("flow.") && publisher.startsWith("flows.") && !cut;

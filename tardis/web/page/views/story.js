@@ -9,7 +9,7 @@ import { keep, load } from "../resources.js";
 import { clientLink, traceLink } from "../routes.js";
 import { engineNote, isEngine, showsEngine } from "./engine.js";
 import { stateBadge, STATES } from "./event-parts.js";
-import { inTreeOrder, isOpen, isTroubled, without } from "./story-tree.js";
+import { inTreeOrder, isOpen, isTroubled, isUnheardNews, without } from "./story-tree.js";
 
 /**
  * @typedef {import("./story-tree.js").StoryEvent} StoryEvent
@@ -83,7 +83,7 @@ function branch(event, depth, isAsked, first, scale) {
     depth === 0 && event.cause && row("aside", h("small", "In answer to ", name(event.cause), ", which is not in this story.")),
     row("published", title, h("circle", { cx: `${scale(event.published_at)}%`, cy: "50%", r: 4 })),
     few(`story deliveries ${event.seq}`, deliveries, DELIVERIES_SHOWN, (/** @type {Delivery} */ each) => delivery(event, each, scale)),
-    !deliveries.length && row("delivered", h("div.stop", h("p", event.note), isWaiting && buttons(cancelButton(event)))),
+    !deliveries.length && !isUnheardNews(event) && row("delivered", h("div.stop", h("p", event.note), isWaiting && buttons(cancelButton(event)))),
     event.left_out > 0 && row("aside", h("small", `It also led to ${some(event.left_out, "event")} not shown.`)),
   );
 }
