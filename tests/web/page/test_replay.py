@@ -7,12 +7,13 @@ import random
 import pytest
 
 from tardis_client.flows import Flow
+from tardis_client.flows._interpreter.activations import FRAMES
 from tardis_client.flows._interpreter.traversal import Traversal
 from tests.client.flows.rig import Rig
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
-RUNS = 600
+RUNS = 2500
 RESULTS = [{}] * 8 + [
     {"undo": "u@1"},
     {"undo": "u@1"},
@@ -23,7 +24,7 @@ RESULTS = [{}] * 8 + [
 ]
 REPLAY = """async (runs) => {
     const {replay} = await import("./page/flows/replay.js");
-    return JSON.parse(runs).map(([history, document]) => [...replay(history, document).taken]);
+    return JSON.parse(runs).map(([history, active, document]) => [...replay(history, document, active).taken]);
 }"""
 
 
@@ -60,7 +61,8 @@ def random_flow(chance):
     return Flow.parse({"name": "f", "start": start, "steps": steps, "props": {"n": 3}})
 
 
-def random_history(flow, chance):
+def random_run(flow, chance):
+    """Its history, and the steps that are under way."""
     (rig := Rig(flow)).start()
     for _ in range(chance.randint(5, 80)):
         roll = chance.random()
@@ -74,7 +76,10 @@ def random_history(flow, chance):
             rig.deliver(chance.choice(list(rig.pending)), lambda job: chance.choice(RESULTS))
     pages = [json.loads(text) for name, text in rig.fields.items() if name.startswith("history.")]
     entries = sorted(entry for page in [*pages, rig.head["history"]] for entry in page)
-    return [dict(zip(("number", "at", "what", "step", "detail"), entry, strict=True)) for entry in entries]
+    nodes = (rig.head.get("work") or json.loads(rig.fields.get("work", "{}"))).values()
+    active = [node["step"] for node in nodes if node["is"] not in FRAMES and "undo" not in node]
+    history = [dict(zip(("number", "at", "what", "step", "detail"), entry, strict=True)) for entry in entries]
+    return history, active
 
 
 @pytest.fixture
@@ -114,7 +119,7 @@ async def test_the_lit_edges_are_those_that_the_interpreter_took(router, open_pa
     for seed in range(RUNS):
         flow = random_flow(chance := random.Random(seed))
         taken.clear()
-        runs.append([random_history(flow, chance), flow.document])
+        runs.append([*random_run(flow, chance), flow.document])
         expected.append(set(taken))
     page = await open_page(router.url)
     lit = await page.evaluate(REPLAY, json.dumps(runs))

@@ -33,7 +33,7 @@ const EDGE_TONES = /** @type {Record<string, string>} */ ({ failure: "bad", time
  * @param {import("./run-types.js").FlowDocument} document
  */
 export function path(run, document) {
-  const { taken, last, undos, visits, halted } = replay(run.history, document);
+  const { taken, last, undos, visits, halted } = replay(run.history, document, run.activities.filter((each) => !each.is_undo).map(({ step }) => step));
   const isWhole = run.history.at(-1)?.number === run.history.length - 1;
 
   /** @param {Box} box */

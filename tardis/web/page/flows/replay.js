@@ -54,12 +54,34 @@ function nesting({ start, steps }) {
 }
 
 /**
+ * The numbers of the entries after which their step went on. While a failing map waits for its other items, their errors
+ * read just like the map's own, which is the last.
+ * @param {(Entry & {isUndo: boolean})[]} entries
+ * @param {string[]} active
+ */
+function notTheLast(entries, active) {
+  /** @type {Set<string | null>} */
+  const goesOn = new Set(active);
+  const numbers = new Set();
+  for (const { number, what, step, isUndo } of entries.toReversed()) {
+    if (isUndo) continue;
+    if (goesOn.has(step)) numbers.add(number);
+    if (what === "entered") goesOn.delete(step);
+    else goesOn.add(step);
+  }
+  return numbers;
+}
+
+/**
  * `taken` has the keys of edges, `last` each step's last entry of its own, `undos` the last about its undo, and `halted` the
  * forks and transactions that were called off with something around them.
  * @param {Entry[]} history
  * @param {FlowDocument} document
+ * @param {string[]} active The steps that are under way, not counting undos.
  */
-export function replay(history, document) {
+export function replay(history, document, active) {
+  const entries = withUndos(history);
+  const interim = notTheLast(entries, active);
   const { steps } = document;
   const chains = nesting(document);
   /** @type {Map<string, Edge[]>} */
@@ -93,7 +115,7 @@ export function replay(history, document) {
     if (fork && ++fork.arrived === steps[edge.to].need) halt(frame);
   };
 
-  for (const entry of withUndos(history)) {
+  for (const entry of entries) {
     const { at, what, step, detail, isUndo } = entry;
     // Across a gap in the history, nothing is known of the forks and transactions but that their steps go on.
     if (entry.number > number + 1) for (const id of chains.keys()) if (steps[id].start || steps[id].branches) frames.set(id, { isHalted: false, arrived: -Infinity });
@@ -115,9 +137,9 @@ export function replay(history, document) {
         if (steps[step].kind === "join") for (const id of frames.keys()) if (steps[id]?.join === step) frames.delete(id);
       } else if (LEAVING.includes(what)) frames.delete(step);
     }
-    // Of a map, such an entry is about one item, and another says how the map ended.
-    const kind = (step !== null && steps[step].kind !== "map" && SAME_EDGE[what]) || what;
-    for (const edge of byCause.get(cause(kind, step, detail)) ?? []) {
+    if (step !== null && steps[step].kind === "map" && interim.has(number)) continue;
+    const kind = SAME_EDGE[what] ?? what;
+    for (const edge of byCause.get(cause(kind, step, what === "passed" ? null : detail)) ?? []) {
       if (Object.hasOwn(steps, edge.to) && steps[edge.to].kind !== "join") offered.push({ edge, at });
       else for (const chain of live) arrive(edge, chain);
     }
