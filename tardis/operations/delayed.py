@@ -65,6 +65,8 @@ def _select(inspector: Inspector, wanted: Filter, after: int = 0) -> AsyncIterat
         event_type = delayed.type_of(seq)
         if event_type is None or (wanted.no_subscriber and inspector.subscribers(event_type)):
             return False
+        if wanted.no_engine and event_type.startswith("flows."):
+            return False
         if wanted.timer and not ((name := delayed.timer_of(seq)) and matches(wanted.timer, name)):
             return False
         return wanted.fits_summary(seq, event_type, delayed.key_of(seq))

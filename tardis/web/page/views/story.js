@@ -7,8 +7,9 @@ import { between, count, dueIn, now, some } from "../format.js";
 import { buttons, card, few, loaded, moment, name } from "../parts.js";
 import { keep, load } from "../resources.js";
 import { clientLink, traceLink } from "../routes.js";
+import { engineNote, isEngine, showsEngine } from "./engine.js";
 import { stateBadge, STATES } from "./event-parts.js";
-import { inTreeOrder, isOpen } from "./story-tree.js";
+import { inTreeOrder, isOpen, isTroubled, isUnheardNews, without } from "./story-tree.js";
 
 /**
  * @typedef {import("./story-tree.js").StoryEvent} StoryEvent
@@ -34,6 +35,7 @@ export function story(id, seq, isSharded) {
     const [first, last] = timeSpan(events);
     const scale = (/** @type {string} */ stamp) => (100 * (Date.parse(stamp) - Date.parse(first))) / Math.max(1, Date.parse(last) - Date.parse(first));
     const draw = (/** @type {{event: StoryEvent, depth: number}} */ { event, depth }) => branch(event, depth, event === asked, first, scale);
+    const quiet = new Set(events.filter((event) => isEngine(event.type) && event !== asked && !isTroubled(event)));
     const notes = [
       cut && "The story is longer than this. Open an event near its edge to see more.",
       events.some((event) => event.history_from) && "It began before history does, so finished events may be missing.",
@@ -42,8 +44,9 @@ export function story(id, seq, isSharded) {
     return card(
       "Story",
       /** @type {object} */ ({ kind: "story", aside: h("small", `${some(events.length, "event")} over ${between(first, last)}, from `, moment(first)) }),
-      h("ol", few(`story ${events[0].seq}`, inTreeOrder(events), EVENTS_SHOWN, draw)),
+      h("ol", few(`story ${events[0].seq}`, inTreeOrder(showsEngine() ? events : without(events, quiet)), EVENTS_SHOWN, draw)),
       notes.length > 0 && h("footer.pager", notes.join(" ")),
+      engineNote(quiet.size, "event"),
     );
   });
 }
@@ -80,7 +83,7 @@ function branch(event, depth, isAsked, first, scale) {
     depth === 0 && event.cause && row("aside", h("small", "In answer to ", name(event.cause), ", which is not in this story.")),
     row("published", title, h("circle", { cx: `${scale(event.published_at)}%`, cy: "50%", r: 4 })),
     few(`story deliveries ${event.seq}`, deliveries, DELIVERIES_SHOWN, (/** @type {Delivery} */ each) => delivery(event, each, scale)),
-    !deliveries.length && row("delivered", h("div.stop", h("p", event.note), isWaiting && buttons(cancelButton(event)))),
+    !deliveries.length && !isUnheardNews(event) && row("delivered", h("div.stop", h("p", event.note), isWaiting && buttons(cancelButton(event)))),
     event.left_out > 0 && row("aside", h("small", `It also led to ${some(event.left_out, "event")} not shown.`)),
   );
 }
