@@ -143,9 +143,9 @@ async def test_a_component_that_was_removed_is_shown_until_it_has_drained(router
         await box(page, "count").click()
         await button(page, "Delete").click()
         await confirm_deploy(page, "count")
-        await expect(page.get_by_text("count has 2 events of an earlier revision")).to_be_visible()
+        await expect(page.get_by_text("count is not in this revision, and still has 2 pending events")).to_be_visible()
         router.call("/v1/clients/flows.office.words.count/resume", {})
-        await expect(page.get_by_text("Draining")).to_be_hidden()
+        await expect(page.get_by_text("is not in this revision")).to_be_hidden()
 
 
 async def test_a_worker_that_cannot_take_a_revision_is_named_with_its_reason(router, open_page):

@@ -72,7 +72,8 @@ export function flowControls(app, name) {
     flow.stopped && notice("warn", [h("strong", "Stopped. "), "It takes no new work, and finishes what it has."], resume),
     flow.handing_over && notice("info", [h("strong", "Being handed over. "), "It belongs to the code as soon as a worker that has a flow of this name starts."]),
     flow.problems.map(({ worker, revision, message }) => notice("bad", ["The worker ", named(worker), " could not take revision ", h("code", revision), ". ", named(sentence(message))])),
-    flow.draining.map(({ client, step, type, unfinished }) =>
+    // A topology's page has its own notices for what is being drained.
+    flow.mode !== "stream" && flow.draining.map(({ client, step, type, unfinished }) =>
       notice("info", [h("strong", "Draining. "), h("a", { href: clientLink(client) }, named(step ?? type)), ` has ${some(unfinished, "event")} of an earlier revision, pending or dead.`]),
     ),
   ];
