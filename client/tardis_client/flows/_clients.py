@@ -31,7 +31,7 @@ class FlowClient(Client):
         return self._lifecycle.started_node().name
 
     async def work_of(self, names: AppNames, key: str) -> Frame:
-        """From the key's shard: the running `workers`, their `functions`, and the requests `queued` for that run."""
+        """From the key's shard: what the app's running workers are, and what waits for them under that key."""
         return await self._read({"op": "work", "app": names.app, "key": key})
 
     async def drain(self, inputs: list[Frame]) -> tuple[bool, bool]:

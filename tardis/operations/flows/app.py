@@ -164,12 +164,10 @@ class LocalApp:
         return f"no worker of {self._names.app!r} is running; start one, so that the flow can be checked against it"
 
     def _require_worker(self) -> None:
-        event_type = self._names.own("catalog", "deploy")
-        if not any(event_type in node.patterns for node in work.nodes_of(self._operator, self._names.app)):
-            is_old = work.nodes_of(self._operator, self._names.app)
-            raise Refusal(
-                "no_worker", "the workers' library is too old for drawn flows" if is_old else self._no_worker()
-            )
+        if not work.nodes_of(self._operator, self._names.app):
+            raise Refusal("no_worker", self._no_worker())
+        if work.has_old_workers(self._operator, self._names.app):
+            raise Refusal("no_worker", "a running worker's library is too old for drawn flows; upgrade it")
 
     async def _ask(self, name: str, action: str, version: int, by: str, **more: object) -> Json:
         """Have a worker change the catalog. The request expires, so that none takes effect much later."""

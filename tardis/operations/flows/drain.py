@@ -9,6 +9,8 @@ from tardis.engine.operator import Operator
 from tardis.engine.router import Router
 from tardis.engine.runtime import give_way
 from tardis.errors import Refusal
+from tardis.operations.flows.engine_ids import app_of
+from tardis.operations.flows.work import is_changing
 from tardis.records import Json
 
 Patterns = Mapping[str, float | None]
@@ -41,11 +43,14 @@ async def count_unfinished(operator: Operator, client: ClientId, patterns: Patte
 
 
 async def drain(router: Router, operator: Operator, inputs: Sequence[Json]) -> Json:
-    """End all the subscriptions, or none, since one component's event can lead to another's."""
+    """End all the subscriptions, or none, since one component's event can lead to another's.
+
+    The client ids stay. So if a subscription is made again, its catch-up skips the events that it has had.
+    """
     operator.require_serving()
     leaving = by_client(operator, inputs)
     before = [client.counts.acked for client in leaving]
-    has_events = any([await count_unfinished(operator, *each) for each in leaving.items()])
+    has_events = any([client.catch_ups or await count_unfinished(operator, client, leaving[client]) for client in leaving])
     is_declared = any(
         not node.patterns.isdisjoint(some) for each, some in leaving.items() for node in operator.nodes(each)
     )
@@ -53,8 +58,8 @@ async def drain(router: Router, operator: Operator, inputs: Sequence[Json]) -> J
         for client, patterns in leaving.items():
             with suppress(Refusal):  # A node or an event has come meanwhile, so the worker asks again.
                 for discard in (False, True):
-                    if some := [each for each, until in patterns.items() if (until is not None) == discard]:
+                    some = [each for each, until in patterns.items() if (until is not None) == discard]
+                    # A deploy that is on its way may want the very events that would be discarded.
+                    if some and not is_changing(operator, app_of(operator, client) or ""):
                         await router.unsubscribe(client.name, some, discard=discard)
-                if not (client.subscriptions or operator.nodes(client) or operator.count_states(client)):
-                    await operator.remove(client)
     return {"unfinished": has_events, "subscribed": bool(by_client(operator, inputs))}

@@ -12,6 +12,7 @@ from tardis.records import Json
 
 MOST_QUEUED = 32
 LOOKED_AT = 2000
+CATALOG_KEY = "catalog"
 
 
 def nodes_of(inspector: Inspector, app: str, *parts: str) -> Sequence[Node]:
@@ -26,6 +27,20 @@ def functions_of(inspector: Inspector, app: str) -> set[frozenset[str]]:
     return {frozenset(pattern.removeprefix(id_of(app, "job", "")) for pattern in each) for each in declared}
 
 
+def is_changing(inspector: Inspector, app: str) -> bool:
+    """Whether a deploy, or the start of a worker that may take over a flow, has yet to be stored in the catalog."""
+    if (client := inspector.find_client(id_of(app))) is None:
+        return False
+    waiting = map(client.backlog.type_of, client.backlog.line_of(CATALOG_KEY, LOOKED_AT))
+    return not {id_of(app, "catalog", "deploy"), id_of(app, "catalog", "use")}.isdisjoint(waiting)
+
+
+def has_old_workers(inspector: Inspector, app: str) -> bool:
+    """Whether any has the library of release 0.1.0, which knows neither drawn flows nor a request's `at`."""
+    declared = [node.patterns for node in nodes_of(inspector, app)]
+    return any(id_of(app, "catalog", "deploy") not in each for each in declared)
+
+
 async def work_of(inspector: Inspector, app: str, key: str) -> Json:
     inspector.require_serving()
     seqs: list[int] = []
@@ -35,6 +50,8 @@ async def work_of(inspector: Inspector, app: str, key: str) -> Json:
     return {
         "workers": [node.name for node in nodes_of(inspector, app)],
         "functions": sorted(frozenset().union(*functions_of(inspector, app))),
+        "changing": is_changing(inspector, app),
+        "old_workers": has_old_workers(inspector, app),
         "queued": [
             await inspector.in_thread(partial(_request, each))
             async for each in inspector.read_events(seqs[-MOST_QUEUED:])

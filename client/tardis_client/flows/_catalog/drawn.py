@@ -64,6 +64,10 @@ class Deployment:
     def stored(self) -> Json:
         return asdict(self)
 
+    def is_same_as(self, other: Self) -> bool:
+        """Whether they differ at most in what is left to drain."""
+        return replace(self, leaving=other.leaving) == other
+
     def deployed(self, names: AppNames, flow: Flow, at: float, *, stopped: bool) -> Self:
         """With this revision current. Raises `ValueError` if it would have too many subscriptions."""
         signals = list(
@@ -103,8 +107,22 @@ class Deployment:
         # One from before the first period has come only because it was delayed until then.
         published = max(published, periods[0].since) if periods else published
         return next(
-            (each.revision for each in reversed(periods) if each.since <= published <= (each.until or math.inf)), None
+            (each.revision for each in reversed(periods) if each.since <= published < (each.until or math.inf)), None
         )
+
+    def takes(self, event_type: str, published: float) -> bool:
+        """Whether an outside event is meant for any of the flow's steps."""
+        return any(self.revision_for(step, event_type, published) for step in {each.step for each in self.periods})
+
+    def following(self, earlier: Self, names: AppNames, flow: Flow) -> Self:
+        """Also leaving whatever an earlier state had and this one, whose revision is `flow`, has not.
+
+        The catalog forgets a subscription once it has ended, but a worker that was behind may have made it again.
+        """
+        still_on = [each[:2] for each in self.periods if each.until is None]
+        known = {*self.inputs, *edges_of(names, flow), *still_on, *(each[:2] for each in self.leaving)}
+        forgotten = [each for each in earlier._without([], self.at).leaving if each[:2] not in known]
+        return replace(self, leaving=[*forgotten, *self.leaving])
 
     def _periods(self, on: Input | None, flow: Flow, at: float) -> list[Period]:
         ended = [each for each in self.periods if each.until is not None]

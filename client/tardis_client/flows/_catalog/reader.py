@@ -1,5 +1,6 @@
 """Reading an app's catalog."""
 
+import asyncio
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -48,6 +49,17 @@ class Catalog:
         """Of those among the flows that are or were drawn."""
         found = await self.fields([f"drawn.{name}" for name in flows])
         return {field.removeprefix("drawn."): Deployment.of(value) for field, value in found.items()}
+
+    async def settled(self, flow: str) -> Deployment | None:
+        """A drawn flow as every change that was published before now has left it.
+
+        A change counts from when it was published, which is a moment before a worker stores it.
+        """
+        for pause in pauses():
+            if not (await self._source.work_of(self._names, CATALOG_KEY))["changing"]:
+                break
+            await asyncio.sleep(pause)
+        return (await self.deployments([flow])).get(flow)
 
     async def field(self, name: str) -> Any:
         return (await self.fields([name])).get(name)

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Mapping
+from datetime import UTC, datetime
 
 from tardis_client.flows._catalog.reader import MAX_FLOWS, Catalog, pauses
 from tardis_client.flows._clients import FlowClient
@@ -10,6 +11,9 @@ from tardis_client.flows._names import CATALOG_KEY, AppNames
 from tardis_client.flows._values import Json
 from tardis_client.flows.errors import FlowError
 from tardis_client.flows.flow import Flow
+
+RECENT = 600
+"""Seconds for which the usual catch-up would reach back to events that a flow has had while it was drawn."""
 
 
 class Registration:
@@ -27,19 +31,27 @@ class Registration:
 
     async def check_names(self) -> set[str]:
         """Raise `FlowError` if a drawn flow has the name of one of the code's. Returns those that are handed over."""
+        # In this order, a flow that another worker takes over in between is not mistaken for one that is still drawn.
+        deployments = await self._catalog.deployments(list(self._flows))
         entries = await self._catalog.flows()
         drawn = {name for name, entry in entries.items() if entry.get("drawn")}
-        taken = await self._catalog.deployments(sorted(drawn & self._flows.keys()))
-        for name, deployment in taken.items():
+        taken = drawn & self._flows.keys()
+        for name in sorted(taken):
             flow, command = self._flows[name], f"`tardis flow hand-over {self._names.app} {name}`"
-            if not deployment.handing_over:
+            if name not in deployments or not deployments[name].handing_over:
                 way_out = f"rename this one, or have an admin give the name to the code with {command}"
                 raise FlowError(flow.source, [f"the app has a drawn flow {name!r}; {way_out}"])
             if entries[name]["mode"] != flow.document["mode"]:
                 raise FlowError(flow.source, [f"the drawn flow {name!r} has another mode; rename this one"])
         if len(drawn | self._flows.keys()) > MAX_FLOWS:
             raise FlowError("", [f"an app can have {MAX_FLOWS} flows, and {len(drawn)} are drawn already"])
-        return set(taken)
+        return taken
+
+    async def since(self, name: str) -> datetime | None:
+        """Where a flow's new subscriptions start: at its hand-over, if that is recent, and otherwise as usual."""
+        deployment = (await self._catalog.deployments([name])).get(name)
+        is_recent = deployment is not None and time.time() - deployment.at < RECENT
+        return datetime.fromtimestamp(deployment.at, UTC) if deployment and is_recent else None
 
     async def store(self, *, as_current: bool) -> None:
         """Put the worker's functions and revisions in the catalog, and return once all of them are stored."""

@@ -44,30 +44,32 @@ class AppWorker:
         self._names = names
         self._flows = dict(flows)
         self._functions = functions
-        self._app_client, self._runs, steps = (
+        self._app_client, self._runs, self._steps = (
             connect(names.own()),
             connect(names.own("runs")),
             connect(names.own("steps")),
         )
-        self._others = [steps]
+        self._components: dict[Client, str] = {}
+        """Each with the name of its flow."""
         self._catalog = Catalog(names, self._app_client)
         self._entries = SharedRead(self._catalog.flows)
         self._registration = Registration(names, self._app_client, self._catalog, self._flows, functions.describe())
         handle_writes(names, self._app_client)
         self._forwarder = EventForwarder(names, self._app_client, self._catalog, flows, emitter)
-        jobs = JobExecutor(names, steps, functions, emitter)
+        jobs = JobExecutor(names, self._steps, functions, emitter)
         self._driver = RunDriver(names, self._runs, self._catalog, jobs, self._for_new_run)
         self._drawn_inputs = DrawnInputs(names, self._catalog, connect, functions, emitter)
         self._drawn: dict[str, DrawnFlow] = {}
         self._drawn_names: set[str] = set()
         self._names_checked = asyncio.Event()
         self._handed_over: set[str] = set()
+        self._registered = asyncio.Event()
         self._app_client.lifespan(self._check_names)
         for flow in flows.values():
             for name in flow.steps if flow.is_stream else ():
-                self._others.append(client := connect(names.own(flow.name, name)))
+                self._components[client := connect(names.own(flow.name, name))] = flow.name
                 self._add_component(client, flow, name, Component(names, client, flow, name, functions, emitter))
-        self._clients = [self._app_client, self._runs, *self._others]
+        self._clients = [self._app_client, self._runs, self._steps, *self._components]
         self._app_client.on(names.own("catalog", "changed"), broadcast=True)(self._on_catalog_change)
         self._app_client.on_missed(self._on_reconnect)
         self.stored = asyncio.Event()
@@ -85,7 +87,7 @@ class AppWorker:
         self._closing = True
         # Until the flows are stored, a start only waits for that, so another worker may as well have it.
         runs = self._runs.close(self._grace_left() if self.stored.is_set() else 0)
-        others: list[Client | DrawnFlow] = [*self._others, *self._drawn.values()]
+        others: list[Client | DrawnFlow] = [self._steps, *self._components, *self._drawn.values()]
         await asyncio.gather(runs, *(each.close(self._grace_left()) for each in others))
         await self._app_client.close(self._grace_left())  # Last, since a run's handler may be reading the catalog.
 
@@ -123,7 +125,9 @@ class AppWorker:
         @client.lifespan
         async def subscribe() -> AsyncIterator[None]:
             await self._names_checked.wait()
-            since = "now" if flow.name in self._handed_over else None
+            if flow.name in self._handed_over:  # The drawn topology takes the events until the catalog says otherwise.
+                await self._registered.wait()
+            since = await until_router_takes(lambda: self._registration.since(flow.name))
             client.on(*inputs, since=since, max_attempts=flow.steps[name].get("max_attempts"))(component.handle)
             yield
 
@@ -136,10 +140,14 @@ class AppWorker:
         while True:
             await until_router_takes(self._load)
             for client in self._clients:
-                await until_router_takes(client.ready)
+                if self._components.get(client) not in self._handed_over:
+                    await until_router_takes(client.ready)
             await until_router_takes(lambda: self._registration.store(as_current=not self.stored.is_set()))
             if not self.stored.is_set():
                 await until_router_takes(self._registration.check_names)  # One may have been drawn meanwhile.
+                self._registered.set()
+                for client in self._components:
+                    await until_router_takes(client.ready)
                 await until_router_takes(self._load)
             self.stored.set()
             await until_router_takes(self._driver.park_damaged)
