@@ -101,6 +101,10 @@ class LocalNode:
         """Whether a handler of a leased event is running."""
         return self._pool.busy or any(branch.is_busy for branch in self.branches)
 
+    @property
+    def has_unreported(self) -> bool:
+        return self._pool.has_unreported
+
     def trouble(self) -> str | None:
         """Why some routers cannot be reached now, if any cannot."""
         return self._links.trouble()

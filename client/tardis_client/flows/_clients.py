@@ -30,6 +30,17 @@ class FlowClient(Client):
     def node_name(self) -> str:
         return self._lifecycle.started_node().name
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether a handler is running, or the router has yet to hear how one ended."""
+        node = self._lifecycle.live_node()
+        return node is not None and (node.is_busy or node.has_unreported)
+
+    def stop_taking(self) -> None:
+        """Start no more events, but keep the subscriptions declared."""
+        if node := self._lifecycle.live_node():
+            node.pause()
+
     async def work_of(self, names: AppNames, key: str) -> Frame:
         """From the key's shard: what the app's running workers are, and what waits for them under that key."""
         return await self._read({"op": "work", "app": names.app, "key": key})

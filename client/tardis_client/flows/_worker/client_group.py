@@ -2,16 +2,19 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Collection
 from typing import TypeVar
 
-from tardis_client import Client, Refused, TimedOut
+from tardis_client import Refused, TimedOut
+from tardis_client.flows._clients import FlowClient
 
 log = logging.getLogger("tardis_client.flows")
 
 Result = TypeVar("Result")
 
 PAUSE = 5
+LOOK_EVERY = 0.01
 
 
 class ClientGroup:
@@ -19,10 +22,10 @@ class ClientGroup:
 
     def __init__(self) -> None:
         self.opened = asyncio.Event()
-        self._clients: list[Client] = []
+        self._clients: list[FlowClient] = []
         self._running: list[asyncio.Task[None]] = []
 
-    def add(self, client: Client) -> None:
+    def add(self, client: FlowClient) -> None:
         self._clients.append(client)
 
     async def start(self) -> None:
@@ -48,10 +51,18 @@ class ClientGroup:
         for task in self._running:
             task.add_done_callback(lambda _: callback())
 
-    async def close(self, grace: float) -> None:
-        allowed = grace if self.opened.is_set() else 0
-        await asyncio.gather(*(client.close(allowed) for client in self._clients))
-        await asyncio.gather(*self._running, return_exceptions=True)
+    @staticmethod
+    async def close(groups: Collection["ClientGroup"], grace: float) -> None:
+        """No client closes while any is busy, since a handler may yet send along an edge that another declares."""
+        deadline = time.monotonic() + grace
+        opened = [client for group in groups if group.opened.is_set() for client in group._clients]
+        for client in opened:
+            client.stop_taking()
+        await asyncio.gather(*(each.close(0) for group in groups for each in group._clients if each not in opened))
+        while time.monotonic() < deadline and any(client.is_busy for client in opened):
+            await asyncio.sleep(LOOK_EVERY)
+        await asyncio.gather(*(client.close(max(0, deadline - time.monotonic())) for client in opened))
+        await asyncio.gather(*(task for group in groups for task in group._running), return_exceptions=True)
 
     async def _ready(self) -> None:
         for client in self._clients:

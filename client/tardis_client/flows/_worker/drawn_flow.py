@@ -25,7 +25,7 @@ class DrawnFlow:
     """Takes up each deploy of a drawn flow, and drains the subscriptions that it leaves behind.
 
     New clients subscribe before the old ones close. So a revision that this worker cannot take leaves the last one
-    running, and an edge has a node for as long as an old handler may still send along it.
+    running, and the events that an old handler sends on are drained like the others.
     """
 
     def __init__(self, name: str, deployment: Deployment, client: FlowClient, inputs: DrawnInputs) -> None:
@@ -54,8 +54,9 @@ class DrawnFlow:
 
     async def close(self, grace: float) -> None:
         self._task.cancel()
-        groups = [group.close(grace) for group in self._open]
-        await asyncio.gather(self._task, *groups, *self._closing, return_exceptions=True)
+        await asyncio.gather(
+            self._task, ClientGroup.close([*self._open], grace), *self._closing, return_exceptions=True
+        )
 
     async def _run(self) -> None:
         while True:
@@ -91,9 +92,9 @@ class DrawnFlow:
         old = self._current, self._leaving
         self._taken, self._current, self._leaving = (deployment, flow), current, leaving
         current.opened.set()
-        for group in old:  # A slow handler of theirs must not keep the next deploy from being taken.
-            self._closing.add(closing := asyncio.create_task(self._close(group)))
-            closing.add_done_callback(self._closing.discard)
+        # A slow handler of the old clients must not keep the next deploy from being taken.
+        self._closing.add(closing := asyncio.create_task(self._close(*old)))
+        closing.add_done_callback(self._closing.discard)
         return self._taken
 
     async def _drain(self, deployment: Deployment, flow: Flow) -> bool:
@@ -138,9 +139,9 @@ class DrawnFlow:
             group.opened.set()
         return group
 
-    async def _close(self, group: ClientGroup) -> None:
-        await group.close(self._client.grace)
-        self._open.discard(group)
+    async def _close(self, *groups: ClientGroup) -> None:
+        await ClientGroup.close(groups, self._client.grace)
+        self._open.difference_update(groups)
 
     async def _report(self, problem: tuple[str, str] | None) -> None:
         if problem != self._problem:

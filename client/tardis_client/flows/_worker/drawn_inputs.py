@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from tardis_client import Client, Event
 from tardis_client.flows._catalog.drawn import Deployment, Input, client_of
 from tardis_client.flows._catalog.reader import Catalog
+from tardis_client.flows._clients import FlowClient
 from tardis_client.flows._names import OWN, AppNames
 from tardis_client.flows._worker.client_group import ClientGroup
 from tardis_client.flows._worker.components import Component
@@ -25,7 +26,7 @@ class DrawnInputs:
 
     names: AppNames
     catalog: Catalog
-    connect: Callable[[str], Client]
+    connect: Callable[[str], FlowClient]
     functions: WorkerFunctions
     emitter: Emitter
 
