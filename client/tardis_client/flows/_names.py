@@ -1,14 +1,17 @@
 """The names that flows use: checks of those a user gives, and an app's client ids, event types and keys."""
 
 import difflib
+import heapq
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 
 from tardis_client.protocol import check_name
 
 CATALOG_KEY = "catalog"
 MAX_KEY = 200
+MOST_COMPARED = 12
 OWN = "flows."
 """How the types begin that are the engine's own business, in any app. No flow takes those."""
 
@@ -78,5 +81,9 @@ class AppNames:
 
 def nearest(name: object, known: Iterable[str]) -> str:
     """A "did you mean" for the end of an error message, or nothing if no known name is close."""
-    close = difflib.get_close_matches(str(name)[:64], list(known), 1)
+    given = str(name)[:64]
+    pairs = set(pairwise(given))
+    # The full comparison is slow, so it gets only the names that share the most pairs of letters.
+    likely = heapq.nsmallest(MOST_COMPARED, known, key=lambda each: len(pairs.symmetric_difference(pairwise(each))))
+    close = difflib.get_close_matches(given, likely, 1)
     return f"; did you mean {close[0]!r}?" if close else ""

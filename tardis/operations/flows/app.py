@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import islice
 
 from tardis.core.clock import stamp
 from tardis.core.submission import Submission
@@ -20,6 +21,7 @@ from tardis_client.flows._catalog import parts
 from tardis_client.flows._catalog.drawn import Deployment, client_of, for_drain
 from tardis_client.flows._catalog.reader import Catalog, pauses
 from tardis_client.flows._catalog.writer import obstacle
+from tardis_client.flows._document.schema import MAX_PROBLEMS
 from tardis_client.flows._interpreter.maps import COLLECT
 from tardis_client.flows._names import CATALOG_KEY, AppNames
 from tardis_client.flows._values import encode
@@ -136,12 +138,12 @@ class LocalApp:
         functions, resources = await self._parts()
 
         def missing() -> list[tuple[str | None, str]]:
-            steps = flow.steps.items()
-            return [
+            each_one = (
                 (name, f"no running worker has the {each}")
-                for name, step in steps
+                for name, step in flow.steps.items()
                 for each in parts.lacking(step, functions, resources)
-            ]
+            )
+            return list(islice(each_one, MAX_PROBLEMS))
 
         found = await self._operator.in_thread(missing)
         denied: dict[str, str | None] = {}

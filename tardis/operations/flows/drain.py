@@ -29,7 +29,8 @@ def by_client(operator: Operator, inputs: Sequence[Json]) -> dict[ClientId, Patt
 async def count_unfinished(operator: Operator, client: ClientId, patterns: Patterns) -> int:
     """The pending events and dead letters that only these subscriptions take, or 0 if none of them is wanted."""
     backlog, count, oldest, is_wanted = client.backlog, 0, [], False
-    for some in backlog.matched_only_by(patterns):
+    sizes = backlog.sizes()
+    for some in backlog.matched_only_by(patterns) if sizes.pending or sizes.dead else ():
         if seqs := [seq for seq in some if seq in backlog]:
             count += len(seqs)
             oldest.append(min(seqs))
@@ -50,7 +51,9 @@ async def drain(router: Router, operator: Operator, inputs: Sequence[Json]) -> J
     operator.require_serving()
     leaving = by_client(operator, inputs)
     before = [client.counts.acked for client in leaving]
-    has_events = any([client.catch_ups or await count_unfinished(operator, client, leaving[client]) for client in leaving])
+    has_events = any(
+        [client.catch_ups or await count_unfinished(operator, client, leaving[client]) for client in leaving]
+    )
     is_declared = any(
         not node.patterns.isdisjoint(some) for each, some in leaving.items() for node in operator.nodes(each)
     )

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import time
 from datetime import timedelta
 
 import pytest
@@ -125,3 +126,13 @@ def test_importing_the_client_does_not_import_flows():
 def test_a_stored_document_has_the_revision_of_its_flow(timeout):
     flow = order(timeout)
     assert Flow.parse(json.loads(json.dumps(flow.document))).revision == flow.revision
+
+
+def test_a_flow_with_thousands_of_mistakes_is_checked_quickly_and_gets_the_first_hundred():
+    steps = {f"s{n:047}": {"run": "a@1", "outcomes": {f"o{k}": f"x{n + k:047}" for k in range(8)}} for n in range(500)}
+    began = time.process_time()
+    with pytest.raises(FlowError) as raised:
+        Flow.parse({"name": "f", "start": min(steps), "steps": steps})
+    assert time.process_time() - began < 10
+    assert len(raised.value.problems) == 100
+    assert raised.value.problems[1].endswith(f"did you mean 's{1:047}'?")

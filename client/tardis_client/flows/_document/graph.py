@@ -1,8 +1,9 @@
 """Checking that a flow's steps fit together: edges lead somewhere, steps are reached, and joins can fire."""
 
 from collections.abc import Iterator
+from itertools import islice
 
-from tardis_client.flows._document.schema import END
+from tardis_client.flows._document.schema import END, MAX_PROBLEMS
 from tardis_client.flows._names import nearest
 from tardis_client.flows._values import Json
 
@@ -22,7 +23,7 @@ def edges(step: Json) -> Iterator[tuple[str, str]]:
 def faults(flow: Json) -> list[str]:
     """The problems of the first check that finds any. Each check relies on those before it."""
     for stage in (_unknown, _unreachable, _badly_nested):
-        if found := list(dict.fromkeys(stage(flow))):
+        if found := list(dict.fromkeys(islice(stage(flow), MAX_PROBLEMS))):
             return found
     return []
 

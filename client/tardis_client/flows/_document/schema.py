@@ -11,6 +11,8 @@ END = "end"
 MAX_STEPS = 500
 MAX_EDGES = 64
 MAX_WINDOW = 256
+MAX_PROBLEMS = 100
+"""A check stops at so many, since a hint for each of thousands would take minutes."""
 
 Reader = Callable[[Any], Any]
 
@@ -145,7 +147,7 @@ def _read(
 ) -> Json:
     table = {}
     for member, value in given.items():
-        if value is None:
+        if value is None or len(problems) >= MAX_PROBLEMS:
             continue
         if member not in readers:
             problems.append(f"{where}a {what} has no {member!r:.60}{nearest(member, readers)}")
