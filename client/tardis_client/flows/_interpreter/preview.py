@@ -60,6 +60,7 @@ def preview(
     new = sorted(each[:1] + each[2:] for each in entries if each[0] >= before.head.get("entries", 0))
     said = dict.fromkeys(_sentence(what, step, detail) for _, what, step, detail in new if what in _SENTENCES)
     sentences = [*_retried(before, message), *said, *_undoing(after, any(each[1] == "undoing" for each in new))]
+    sentences += _after_transactions(flow, after) if flow and message.kind == "retry" else ()
     if len(sentences) > MOST_LISTED:
         sentences[MOST_LISTED - 3 : -2] = [f"{len(sentences) - MOST_LISTED + 1} more steps are entered or called off."]
     return Preview(True, answer["code"], " ".join(sentences), _place(flow, before, message))
@@ -89,6 +90,16 @@ def _retried(state: RunState, message: RunMessage) -> Iterator[str]:
     for node in () if message.body.get("skip") else state.read("work", {}).values():
         if node["is"] == "parked":
             yield f"The run tries {progress.whose(node).replace(': ', ' of ')}{node['step']!r} again."
+
+
+def _after_transactions(flow: Flow, state: RunState) -> Iterator[str]:
+    """Where the run goes from the failed transactions that are being undone."""
+    for node in () if state.head.get("undoing") else state.read("work", {}).values():
+        step = flow.steps.get(node["step"], {})
+        if node["is"] == "closing" and "error" in node and step.get("kind") == "transaction":
+            in_turn = "fails in turn, and the finished steps around it are undone too"
+            way = f"leads on to {step['on_failure']!r}" if "on_failure" in step else in_turn
+            yield f"Once it is undone, the transaction {node['step']!r} {way}."
 
 
 def _undoing(state: RunState, has_begun: bool) -> Iterator[str]:
