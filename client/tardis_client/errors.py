@@ -45,6 +45,10 @@ class ClientClosed(TardisError):
     """The client was closed before the call could finish."""
 
 
+class WrongProgram(ValueError):
+    """What the program defines cannot run, so starting it again would not help."""
+
+
 class Retry(Exception):
     """Raise it from a handler to have the event again after a wait of your choice."""
 

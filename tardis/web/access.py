@@ -60,7 +60,7 @@ class Rights:
             return
         if not _allows(self.token.publish, event_type):
             self._need(False, f"publish {event_type!r}")
-        if event_type.endswith(".catalog.deploy") and event_type.startswith("flows."):
+        if event_type.endswith(".catalog.deploy") and event_type.startswith("flows.") and event_type.count(".") == 3:
             self._need(False, "deploy a flow, since a flow can have workers call URLs and run SQL")
 
     def own_id(self, preferred: str) -> str:

@@ -19,7 +19,7 @@ from tardis_client._worker.health import Health
 from tardis_client._worker.options import Options
 from tardis_client._worker.supervisor_socket import SupervisorSocket
 from tardis_client._worker.targets import Runnable
-from tardis_client.errors import CannotConnect, TardisError
+from tardis_client.errors import CannotConnect, TardisError, WrongProgram
 
 if TYPE_CHECKING:
     from tardis_client._node.node import LocalNode
@@ -107,10 +107,16 @@ class WorkerProcess:
         self._signals.put_nowait(signal.SIGTERM)
 
     def _report(self, failure: BaseException | None, id_option: str | None, *, was_stopped: bool) -> int:
-        if self._supervisor and not was_stopped and (failure is None or isinstance(failure, CannotConnect)):
+        if (
+            self._supervisor
+            and not was_stopped
+            and (failure is None or isinstance(failure, CannotConnect | WrongProgram))
+        ):
             self._supervisor.ended_for_good()
         # It is shown here, as the deadline may come before the loop has closed.
-        if isinstance(failure, TardisError):
+        if isinstance(failure, WrongProgram):
+            print(*map(error_line, str(failure).split("\n")), sep="\n", file=sys.stderr)
+        elif isinstance(failure, TardisError):
             print(error_line(with_id_option(str(failure), id_option)), file=sys.stderr)
         elif failure:
             traceback.print_exception(failure)

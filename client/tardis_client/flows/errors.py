@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from tardis_client.errors import TardisError
+from tardis_client.errors import TardisError, WrongProgram
 
 
-class FlowError(ValueError):
+class FlowError(WrongProgram):
     """A flow cannot be used as it is. Each of `problems` names the file, the step and the cause."""
 
     def __init__(self, source: str, problems: Iterable[str]) -> None:

@@ -3,12 +3,14 @@
 import asyncio
 import json
 import signal
+from contextlib import asynccontextmanager
 
 import pytest
 
-from tardis_client import Reject
+from tardis_client import Client, Reject
 from tardis_client.flows import App, Flow, FlowError, RunRefused
-from tests.harness import PATIENCE, until
+from tests.harness import PATIENCE, TARDIS, collect, until
+from tests.proxy import Proxy
 from tests.web.peers import token_block
 
 
@@ -18,8 +20,8 @@ class Site:
     def __init__(self, router):
         self.router, self.workers, self.seen, self.go_on = router, [], [], asyncio.Event()
 
-    def app(self, *flows, token=None, without=()):
-        app = App("shop", url=self.router.url, token=token or self.router.token, grace=5)
+    def app(self, *flows, token=None, without=(), url=None):
+        app = App("shop", url=url or self.router.url, token=token or self.router.token, grace=5)
 
         async def note(ctx):
             """Notes that it ran."""
@@ -59,10 +61,28 @@ class Site:
     async def change(self, action, name="f"):
         return await self.call(f"/flows/{name}/{action}", {"version": (await self.call(f"/flows/{name}"))["version"]})
 
+    @asynccontextmanager
+    async def held_back(self, kind, change):
+        """Within the block, this change has been published to the catalog, and is not yet stored."""
+        self.router.call("/v1/clients/flows.shop/pause", {"types": [f"flows.shop.catalog.{kind}"]})
+        changing = asyncio.create_task(change)
+        await until(
+            lambda: any(kind in each["type"] for each in self.router.call("/v1/clients/flows.shop/pending")["events"])
+        )
+        yield
+        await asyncio.sleep(0.3)
+        self.router.call("/v1/clients/flows.shop/resume", {})
+        await changing
+
+    async def at_rest(self, subscriptions):
+        await until(lambda: self.subscriptions() == subscriptions and not self.router.status()["totals"]["pending"])
+
     def subscriptions(self):
         """Those of the flow `f`, by the end of their client id."""
         own = [each for each in self.router.status()["clients"] if each["id"].startswith("flows.shop.f")]
-        return {each["id"].removeprefix("flows.shop.f")[1:]: each["subscriptions"] for each in own}
+        return {
+            each["id"].removeprefix("flows.shop.f")[1:]: each["subscriptions"] for each in own if each["subscriptions"]
+        }
 
 
 @pytest.fixture
@@ -252,3 +272,115 @@ async def test_when_a_deploy_of_code_is_rolled_back_the_remaining_workers_revisi
     assert (await old.flows())["f"]["revision"] == Flow.parse(runs(step="new")).revision
     await new.close()
     await until(lambda: site.router.call("/v1/apps/shop/flows/f")["revision"] == Flow.parse(runs(step="old")).revision)
+
+
+async def test_an_event_that_comes_while_the_start_is_moved_enters_once(site):
+    await site.worker()
+    await site.deploy(stream(("old", "note@1")))
+    async with site.held_back("deploy", site.deploy(stream(("new", "note@1")))):
+        site.router.publish("a", {"n": 1})
+    await site.at_rest({"new": ["a"]})
+    assert site.seen == [("new", 1)]
+
+
+async def test_an_event_that_comes_while_code_takes_over_with_another_start_enters_once(site):
+    await site.worker()
+    await site.deploy(stream(("drawn", "note@1")))
+    await site.change("hand-over")
+    rivals = [site.worker(stream(("coded", "note@1"))) for _ in range(2)]
+    async with site.held_back("use", asyncio.wait_for(asyncio.gather(*rivals), PATIENCE)):
+        site.router.publish("a", {"n": 1})
+    await site.at_rest({"coded": ["a"]})
+    assert site.seen == [("coded", 1)]
+
+
+async def test_a_worker_that_keeps_the_old_start_leaves_the_new_starts_events_alone(site):
+    await site.worker(), await site.worker(without=["hold"])
+    site.go_on.set()
+    await site.deploy(stream(("old", "note@1")))
+    await until(lambda: site.router.counts("flows.shop.f.old")["nodes"] == 2)
+    await site.deploy(stream(("new", "hold@1")))
+    await until(lambda: site.router.call("/v1/apps/shop/flows/f")["problems"])
+    site.router.call("/v1/events", [{"type": "a", "payload": {"n": n}} for n in range(20)])
+    await site.at_rest({"old": ["a"], "new": ["a"]})
+    assert sorted(site.seen) == [("new", n) for n in range(20)]
+
+
+async def test_a_worker_that_was_cut_off_during_a_drain_repeats_nothing_and_leaves_no_subscription(site):
+    async with Proxy(site.router.port) as proxy:
+        await site.worker(), await site.worker(url=proxy.url)
+        await site.deploy(stream(("in", "note@1"), ("out", "note@1")))
+        site.router.publish("a", {"n": 1})
+        await until(lambda: len(site.seen) == 2 and site.router.counts("flows.shop.f.out")["nodes"] == 2)
+        await site.at_rest({"in": ["a"], "out": ["flows.shop.edge.f.in.out"]})
+        proxy.refusing = True
+        proxy.cut()
+        await site.deploy(stream(("new", "note@1")))
+        await site.at_rest({"new": ["a"]})
+        await asyncio.sleep(0.2)  # The catalog forgets what has been drained.
+        proxy.refusing = False
+        await until(lambda: site.router.counts("flows.shop.f.new")["nodes"] == 2)
+        site.router.publish("a", {"n": 2})
+        await site.at_rest({"new": ["a"]})
+        assert site.seen == [("in", 1), ("out", 1), ("new", 2)]
+
+
+async def test_a_slow_handler_of_an_old_revision_holds_up_no_deploy(site):
+    await site.worker()
+    await site.deploy(stream(("in", "hold@1")))
+    site.router.publish("a", {"n": 1})
+    await until(lambda: site.router.counts("flows.shop.f.in")["in_flight"])
+    for on in "bc":
+        await site.deploy(stream(("in", "note@1"), on=on))
+        site.router.publish(on, {"n": on})
+    await until(lambda: len(site.seen) >= 2)
+    site.go_on.set()
+    await site.at_rest({"in": ["c"]})
+    assert site.seen == [("in", "b"), ("in", "c"), ("in", 1)]
+
+
+async def test_a_workers_token_may_use_an_edge_whose_type_ends_like_a_deploy(site):
+    await site.worker(token=WORKER)
+    await site.deploy(stream(("catalog", "note@1"), ("deploy", "note@1")))
+    site.router.publish("a", {"n": 1})
+    await until(lambda: len(site.seen) == 2)
+
+
+async def test_a_name_clash_ends_a_supervised_worker_with_one_line(site, spawn, tmp_path):
+    await site.worker()
+    await site.deploy(runs())
+    flow = 'Flow("f", start="w").wait("w", timeout=1)'
+    (tmp_path / "shop.py").write_text(f'from tardis_client.flows import *\napp = App("shop")\napp.add({flow})')
+    command = [*TARDIS, "worker", "shop:app", "--processes", "2"]
+    process = spawn(command, {"TARDIS_URL": site.router.url, "TARDIS_TOKEN": ADMIN})
+    await until(lambda: process.popen.poll() is not None)
+    assert process.popen.returncode == 1 and "Traceback" not in process.stderr
+    assert "tardis flow hand-over shop f" in process.stderr
+
+
+async def test_while_a_worker_of_the_last_release_runs_it_is_sent_nothing_that_it_would_reject(site):
+    app = await site.worker(runs(start="w", steps={"w": {"kind": "wait", "signals": {"b": "end"}}}) | {"name": "code"})
+    await app.start("code", {"n": 1}, wait=True)
+    assert (await app.preview("code", 1, "cancel")).at
+    old = Client("flows.shop", url=site.router.url, token=ADMIN)
+    await collect(old, "flows.shop.catalog.use")
+    async with old:
+        assert (await app.preview("code", 1, "cancel")).at is None
+        assert (
+            "too old" in (await site.ask("/deploy", {"text": json.dumps(runs()), "version": 0}))[1]["error"]["message"]
+        )
+
+
+async def test_an_event_that_a_closing_worker_is_still_handling_finds_its_edge(site):
+    first = await site.worker()
+    await site.deploy(stream(("in", "hold@1"), ("old", "note@1")))
+    site.router.publish("a", {"n": 1})
+    await until(lambda: site.router.counts("flows.shop.f.in")["in_flight"])
+    await site.worker()
+    closing = asyncio.create_task(first.close(grace=PATIENCE))
+    await site.deploy(stream(("in", "note@1"), ("new", "note@1")))
+    await asyncio.sleep(1.5)  # Long enough for the other worker to have tried to end the old edge.
+    site.go_on.set()
+    await closing
+    await site.at_rest({"in": ["a"], "new": ["flows.shop.edge.f.in.new"]})
+    assert site.seen == [("in", 1), ("old", 1)]

@@ -58,6 +58,9 @@ class CatalogChange:
         self._now = event.published_at.timestamp()
         self._flows: dict[str, Json] = decode(event.state.head)["flows"] if event.state.head else {}
         self._is_news = False
+        for entry in self._flows.values():
+            if entry.get("drawn"):
+                entry["retired"] = False  # A worker of release 0.1.0 retires every flow that is not in its code.
 
     async def store(self, document: object) -> None:
         """Keep a revision that a worker has in its code."""
