@@ -15,10 +15,11 @@ def app_of(inspector: Inspector, client: ClientId) -> str | None:
 
 
 def is_told_by_runs(inspector: Inspector, event_type: str) -> bool:
-    """Whether an app publishes this type whether or not anybody listens."""
+    """Whether an app publishes this type whether or not anybody listens, or did so along an edge that has drained."""
     first, app, *_ = f"{event_type}.".split(".")
     is_news = first == "flow" or event_type == id_of(app, "catalog", "changed")
-    return is_news and inspector.find_client(id_of(app, "runs")) is not None
+    is_edge = event_type.startswith((id_of(app, "edge", ""), id_of(app, "keyed", "")))
+    return (is_news or is_edge) and inspector.find_client(id_of(app, "runs")) is not None
 
 
 def may_read_runs_by(client_id: str) -> str | None:

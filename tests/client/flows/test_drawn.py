@@ -171,6 +171,7 @@ async def test_a_component_that_is_removed_is_drained_even_by_later_workers_and_
         site.router.call("/v1/clients/flows.shop.f.slow/dead/resend", {})
     await until(lambda: site.subscriptions() == {"in": ["a"], "out": ["flows.shop.edge.f.in.out"]})
     assert sorted(number for step, number in site.seen if step == "out") == list(range(101))
+    assert site.router.status()["attention"] == []
 
 
 async def test_an_event_that_the_old_revision_is_still_handling_finds_its_edge(site):
