@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import islice
 
 from tardis.core.clock import stamp
 from tardis.core.submission import Submission
@@ -20,6 +21,7 @@ from tardis_client.flows._catalog import parts
 from tardis_client.flows._catalog.drawn import Deployment, client_of, for_drain
 from tardis_client.flows._catalog.reader import Catalog, pauses
 from tardis_client.flows._catalog.writer import obstacle
+from tardis_client.flows._document.schema import MAX_PROBLEMS
 from tardis_client.flows._interpreter.maps import COLLECT
 from tardis_client.flows._names import CATALOG_KEY, AppNames
 from tardis_client.flows._values import encode
@@ -136,12 +138,12 @@ class LocalApp:
         functions, resources = await self._parts()
 
         def missing() -> list[tuple[str | None, str]]:
-            steps = flow.steps.items()
-            return [
+            each_one = (
                 (name, f"no running worker has the {each}")
-                for name, step in steps
+                for name, step in flow.steps.items()
                 for each in parts.lacking(step, functions, resources)
-            ]
+            )
+            return list(islice(each_one, MAX_PROBLEMS))
 
         found = await self._operator.in_thread(missing)
         denied: dict[str, str | None] = {}
@@ -164,12 +166,10 @@ class LocalApp:
         return f"no worker of {self._names.app!r} is running; start one, so that the flow can be checked against it"
 
     def _require_worker(self) -> None:
-        event_type = self._names.own("catalog", "deploy")
-        if not any(event_type in node.patterns for node in work.nodes_of(self._operator, self._names.app)):
-            is_old = work.nodes_of(self._operator, self._names.app)
-            raise Refusal(
-                "no_worker", "the workers' library is too old for drawn flows" if is_old else self._no_worker()
-            )
+        if not work.nodes_of(self._operator, self._names.app):
+            raise Refusal("no_worker", self._no_worker())
+        if work.has_old_workers(self._operator, self._names.app):
+            raise Refusal("no_worker", "a running worker's library is too old for drawn flows; upgrade it")
 
     async def _ask(self, name: str, action: str, version: int, by: str, **more: object) -> Json:
         """Have a worker change the catalog. The request expires, so that none takes effect much later."""
