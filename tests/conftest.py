@@ -26,6 +26,7 @@ LONG = (
     "tests/benchmarks/",
     "tests/cli/test_bench.py",
     "tests/cli/test_flow.py::test_a_file_is_deployed",
+    "tests/cli/test_publish_file.py",
     "tests/cli/test_worker_deadline.py::test_a_process_that_cannot_end_itself",
     "tests/cli/test_worker_deadline.py::test_a_second_signal",
     "tests/cli/test_worker_deadline.py::test_one_signal",

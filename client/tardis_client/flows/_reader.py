@@ -63,21 +63,12 @@ class RunReader:
             fields = dict.fromkeys(names) | (state.fields if state else {})
             of_runs = None if revision and revision.is_stream else revision
             try:
-                foreseen = preview(flow, of_runs, state.head if state else None, fields, message)
+                return preview(flow, of_runs, state.head if state else None, fields, message)
             except FieldsNeeded as needed:
                 names += needed.names
-            else:
-                work = await self._source.work_of(self._names, run_key(flow, key))
-                return _for_old_workers(foreseen, body) if work["old_workers"] else foreseen
 
     async def _state(self, flow: str, key: object, fields: list[str]) -> KeyState | None:
         return await self._source.get_state(run_key(flow, key), of=self._names.own("runs"), fields=fields)
-
-
-def _for_old_workers(foreseen: Preview, body: Json) -> Preview:
-    """The library of release 0.1.0 makes a dead letter of a request that has `at`, and skips in another way."""
-    warning = " But a running worker has an older library, and if that skips a step, the step fails."
-    return foreseen._replace(at=None, message=foreseen.message + warning * (foreseen.ok and "skip" in body))
 
 
 def _outcomes(state: KeyState) -> list[Request]:

@@ -30,7 +30,7 @@ def _parked(inspector: Inspector, app: str, runs: ClientId) -> Iterator[Json]:
     for label, count in inspector.count_labelled(runs).items():
         if label.startswith("status=") and label.endswith("/parked"):
             flow = label.removeprefix("status=").removesuffix("/parked")
-            message = f"{count:,} {'run' if count == 1 else 'runs'} of {flow!r} parked until someone decides how to go on."
+            message = f"{count:,} {'run' if count == 1 else 'runs'} of {flow!r} parked, for someone to look at."
             yield {"kind": "parked", "app": app, "flow": flow, "count": count, "message": message}
 
 

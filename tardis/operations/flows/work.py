@@ -36,7 +36,7 @@ def is_changing(inspector: Inspector, app: str) -> bool:
 
 
 def has_old_workers(inspector: Inspector, app: str) -> bool:
-    """Whether any has the library of release 0.1.0, which knows neither drawn flows nor a request's `at`."""
+    """Whether any has a library that cannot take drawn flows."""
     declared = [node.patterns for node in nodes_of(inspector, app)]
     return any(id_of(app, "catalog", "deploy") not in each for each in declared)
 
@@ -51,7 +51,6 @@ async def work_of(inspector: Inspector, app: str, key: str) -> Json:
         "workers": [node.name for node in nodes_of(inspector, app)],
         "functions": sorted(frozenset().union(*functions_of(inspector, app))),
         "changing": is_changing(inspector, app),
-        "old_workers": has_old_workers(inspector, app),
         "queued": [
             await inspector.in_thread(partial(_request, each))
             async for each in inspector.read_events(seqs[-MOST_QUEUED:])

@@ -359,17 +359,13 @@ async def test_a_name_clash_ends_a_supervised_worker_with_one_line(site, spawn, 
     assert "tardis flow hand-over shop f" in process.stderr
 
 
-async def test_while_a_worker_of_the_last_release_runs_it_is_sent_nothing_that_it_would_reject(site):
-    app = await site.worker(runs(start="w", steps={"w": {"kind": "wait", "signals": {"b": "end"}}}) | {"name": "code"})
-    await app.start("code", {"n": 1}, wait=True)
-    assert (await app.preview("code", 1, "cancel")).at
+async def test_a_deploy_is_refused_while_a_worker_of_the_last_release_runs(site):
+    await site.worker()
     old = Client("flows.shop", url=site.router.url, token=ADMIN)
     await collect(old, "flows.shop.catalog.use")
     async with old:
-        assert (await app.preview("code", 1, "cancel")).at is None
-        assert (
-            "too old" in (await site.ask("/deploy", {"text": json.dumps(runs()), "version": 0}))[1]["error"]["message"]
-        )
+        _, answer = await site.ask("/deploy", {"text": json.dumps(runs()), "version": 0})
+    assert "too old" in answer["error"]["message"]
 
 
 async def test_an_event_that_a_closing_worker_is_still_handling_finds_its_edge(site):

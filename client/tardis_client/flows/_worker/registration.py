@@ -72,31 +72,25 @@ class Registration:
                     return
                 await asyncio.sleep(pause)
 
-    async def claim(self) -> bool:
-        """Make this worker's flows current if no newer worker is running, as after a deploy is rolled back.
+    def outdated(self, entries: dict[str, Json]) -> dict[str, str]:
+        """For each of this worker's flows that another's code has changed or retired, the catalog's revision."""
+        own = {name: entry for name, entry in entries.items() if name in self._flows and not entry.get("drawn")}
+        revisions = {name: entry["revision"] for name, entry in own.items()}
+        return {
+            name: each for name, each in revisions.items() if own[name]["retired"] or each != self._flows[name].revision
+        }
 
-        Returns whether any of them was not current.
-        """
-        entries, own = await self._catalog.flows(), self._entries()
-        behind = [
+    async def claim(self, outdated: dict[str, str]) -> None:
+        """Make this worker's flows current if no newer worker is running, as after a deploy is rolled back."""
+        claims = await self._catalog.field("claims") or {}
+        running = (await self._client.work_of(self._names, CATALOG_KEY))["workers"]
+        free = [
             name
-            for name, entry in entries.items()
-            if name in own
-            and not entry.get("drawn")
-            and (entry["retired"] or entry["revision"] != own[name]["revision"])
+            for name, (revision, worker, started) in claims.items()
+            if worker and revision == outdated.get(name) and (worker not in running or started < self._started)
         ]
-        if behind:
-            claims = await self._catalog.field("claims") or {}
-            running = (await self._client.work_of(self._names, CATALOG_KEY))["workers"]
-            free = [
-                name
-                for name, (revision, worker, started) in claims.items()
-                if name in behind and worker and revision == entries[name]["revision"]
-                if worker not in running or started < self._started
-            ]
-            if free:
-                await self._publish("claim", {name: own[name] for name in free})
-        return bool(behind)
+        if free:
+            await self._publish("claim", {name: entry for name, entry in self._entries().items() if name in free})
 
     def _entries(self) -> dict[str, Json]:
         return {name: {"revision": flow.revision, "mode": flow.document["mode"]} for name, flow in self._flows.items()}

@@ -10,7 +10,6 @@ from tardis_client.flows._catalog.reader import Catalog
 from tardis_client.flows._catalog.writer import handle_writes
 from tardis_client.flows._clients import FlowClient
 from tardis_client.flows._names import AppNames
-from tardis_client.flows._values import Json
 from tardis_client.flows._worker.client_group import until_router_takes
 from tardis_client.flows._worker.components import Component
 from tardis_client.flows._worker.drawn_flow import DrawnFlow
@@ -75,7 +74,9 @@ class AppWorker:
         self.stored = asyncio.Event()
         """Set once its revisions are in the catalog, and its subscriptions stored."""
         self._loading = asyncio.Lock()
-        self._outdated = asyncio.Event()
+        self._outdated: dict[str, str] = {}
+        """For each of the code's flows that is not current, the revision that is."""
+        self._is_outdated = asyncio.Event()
         self._reconnected = asyncio.Event()
         self._closing = False
         self._deadline = float("inf")
@@ -157,11 +158,10 @@ class AppWorker:
     async def _keep_current(self) -> None:
         await self.stored.wait()
         while True:
-            await self._outdated.wait()
-            self._outdated.clear()
+            await self._is_outdated.wait()
             await asyncio.sleep(CLAIM_EVERY)
-            if await until_router_takes(self._registration.claim):
-                self._outdated.set()
+            if self._outdated:
+                await until_router_takes(lambda: self._registration.claim(self._outdated))
 
     async def _load(self) -> None:
         async with self._loading:
@@ -173,11 +173,8 @@ class AppWorker:
                 elif not self._closing:
                     self._drawn[name] = DrawnFlow(name, deployment, self._app_client, self._drawn_inputs)
             await self._forwarder.load(entries)
-            if any(not self._is_current(name, entries.get(name)) for name in self._flows):
-                self._outdated.set()
-
-    def _is_current(self, name: str, entry: Json | None) -> bool:
-        return entry is not None and not entry["retired"] and entry["revision"] == self._flows[name].revision
+            self._outdated = self._registration.outdated(entries)
+            (self._is_outdated.set if self._outdated else self._is_outdated.clear)()
 
     async def _on_reconnect(self) -> None:
         self._reconnected.set()
