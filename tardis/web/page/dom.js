@@ -76,6 +76,7 @@ function create(parent, child) {
 
 /** Props are compared with the last drawing, not the page, so what the user typed or opened is left alone. */
 function patchElement(element, { props, children }, user) {
+  if (drawn.get(element).props === props) return;
   patchChildren(element, children, user);
   const before = drawn.get(element).props;
   for (const name of Object.keys({ ...before, ...props })) {

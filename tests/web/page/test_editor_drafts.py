@@ -182,3 +182,21 @@ async def test_two_people_who_edit_at_once_lose_neither_edit(router, open_page):
         merged = deployed(router)
         assert (merged["description"], merged["steps"]["reserve"]["undo"]) == ("Ada's", "release@1")
         assert merged["steps"]["pay"]["next"] == "notify"
+
+
+async def test_typing_lays_the_steps_out_again_only_if_it_changes_what_is_drawn(router, open_page):
+    async with office(router):
+        await deploy(router, EXPENSE)
+        page = await open_page(editor_url(router), **DESKTOP)
+        await is_sound(page)
+        await page.evaluate("""() => {
+            const { prototype } = CanvasRenderingContext2D, { measureText } = prototype;
+            window.measured = 0;
+            prototype.measureText = function (text) { window.measured++; return measureText.call(this, text); };
+        }""")
+        await field(page, "Description").fill("Pays an expense.")
+        await expect(page.locator(".heading .badge")).to_have_text("Draft")
+        assert await page.evaluate("measured") == 0
+        await field(page, "Starts on").fill("expense.filed")
+        await expect(page.locator(".canvas .start")).to_have_text("expense.filed")
+        assert await page.evaluate("measured") > 0

@@ -5,13 +5,14 @@ import { h } from "../../dom.js";
 import { some } from "../../format.js";
 import { icon } from "../../icons.js";
 import { empty } from "../../parts.js";
+import { keep } from "../../resources.js";
 import { shorten, SYMBOLS } from "../graph.js";
 import { beginConnecting, connect } from "./connect.js";
-import { diagramOf, labelOf, PLUS } from "./diagram.js";
+import { diagramOf, PLUS } from "./diagram.js";
 import { beginDrag } from "./drag.js";
-import { edgesFrom, keyOf, lead } from "./edges.js";
+import { keyOf, lead } from "./edges.js";
 import { focusForm, revealSelected } from "./focus.js";
-import { END, KINDS, kindOf, stepsOf } from "./kinds.js";
+import { END, KINDS, stepsOf } from "./kinds.js";
 import { pickStep } from "./palette.js";
 import { symbol } from "./symbols.js";
 
@@ -45,8 +46,17 @@ function choose(editor, selection, click) {
 export function canvas(editor) {
   const count = Object.keys(stepsOf(editor.flow)).length;
   if (count > MOST_STEPS) return empty("Too many steps to draw", `It has ${some(count, "step")}.`);
-  const { top, width, height, boxes, arrows } = diagramOf(editor.flow);
+  const diagram = diagramOf(editor.flow);
   const selected = editor.edge && keyOf(editor.edge);
+  // The page skips what it has drawn before, so a long flow costs little while it stays as it is.
+  const marks = JSON.stringify([selected, editor.step, editor.connecting, editor.problems]);
+  const kept = keep("canvas", {});
+  if (kept.editor !== editor || kept.diagram !== diagram || kept.marks !== marks) Object.assign(kept, { editor, diagram, marks, drawn: drawing(editor, diagram, selected) });
+  return kept.drawn;
+}
+
+/** @type {(editor: Editor, diagram: import("./diagram.js").Diagram, selected?: string) => unknown} */
+function drawing(editor, { top, width, height, boxes, arrows }, selected) {
   // Tab follows the order in the page, so that is from top to bottom.
   const controls = [...boxes.map((each) => ({ ...each, drawn: box(editor, each, arrows) })), ...arrows.map((each) => ({ ...each, drawn: tag(editor, each, selected) }))];
   const onclick = (/** @type {{target: Element}} */ { target }) => target.matches(".canvas, svg.drawing") && editor.select({});
@@ -60,7 +70,7 @@ export function canvas(editor) {
       h("g", arrows.map((each) => arrow(editor, each, selected))),
       controls.sort((a, b) => a.y - b.y || a.x - b.x).map(({ drawn }) => drawn),
     ),
-    !count && empty("Add the first step", "Choose the plus, or drag a step here from the palette. Then drag from one step to another to connect them."),
+    !boxes.some(({ role }) => role === "step") && empty("Add the first step", "Choose the plus, or drag a step here from the palette. Then drag from one step to another to connect them."),
   );
 }
 
@@ -113,9 +123,8 @@ function tag(editor, { edge, label, x, y, width, height }, selected) {
 }
 
 /** @type {(editor: Editor, box: Box, arrows: Arrow[]) => unknown} */
-function box(editor, { id, role, step, title, note, x, y, width, height }, arrows) {
-  const { flow, connecting } = editor;
-  const kind = role === "step" ? kindOf(flow, step ?? "") : "";
+function box(editor, { id, role, step, title, note, kind = "", leads = [], x, y, width, height }, arrows) {
+  const { connecting } = editor;
   const place = { key: id, transform: `translate(${x - width / 2} ${y - height / 2})` };
   const outline = h("rect.outline", { width, height, rx: role === "step" && kind !== "wait" ? 9 : height / 2 });
   const text = h("text", { x: width / 2, y: height / 2 }, title);
@@ -137,7 +146,6 @@ function box(editor, { id, role, step, title, note, x, y, width, height }, arrow
   if (role !== "step") return h("g.stop", { ...place, class: role, ...control(role === "start" ? `Start: ${title}` : title, onclick), onpointerdown }, outline, text);
 
   const problems = editor.problems.filter((problem) => problem.step === step).map(({ message }) => message);
-  const leads = edgesFrom(flow, from).map((edge) => `${labelOf(flow, edge) || "then"}: ${edge.to}`);
   const told = [problems.length ? `${step}: ${some(problems.length, "mistake")}` : step, note, ...leads];
   return h(
     "g.stop",

@@ -11,7 +11,7 @@ import { DURATION } from "./values.js";
 /**
  * @typedef {import("./json.js").Table} Table
  * @typedef {import("./edges.js").Edge} Edge
- * @typedef {{id: string, role: "start" | "step" | "closing" | "missing" | "end", step?: string, title: string, note?: string}} Box
+ * @typedef {{id: string, role: "start" | "step" | "closing" | "missing" | "end", step?: string, title: string, note?: string, kind?: string, leads?: string[]}} Box
  * @typedef {{from: string, to: string, edge?: Edge, label?: string}} Arrow One without an edge only holds a box in place.
  * @typedef {{x: number, y: number, width: number, height: number}} Place
  * @typedef {Arrow & Place & {edge: Edge, label: string, path: string, tip: string}} PlacedArrow
@@ -66,9 +66,11 @@ function connect(flow) {
   /** @type {(step: string, closing?: string) => string} */
   const visit = (step, closing) => {
     if (boxes.has(JSON.stringify(["step", step]))) return JSON.stringify(["step", step]);
-    const id = add("step", step, { step, title: step, note: noteOf(flow, step) });
-    const own = kindOf(flow, step) === "transaction" ? add("closing", step, { step, title: `end of ${step}` }) : undefined;
-    for (const edge of [...edgesFrom(flow, step), ...openEdges(flow, step)]) {
+    const [kind, edges] = [kindOf(flow, step), edgesFrom(flow, step)];
+    const leads = edges.map((edge) => `${labelOf(flow, edge) || "then"}: ${edge.to}`);
+    const id = add("step", step, { step, title: step, note: noteOf(flow, step), kind, leads });
+    const own = kind === "transaction" ? add("closing", step, { step, title: `end of ${step}` }) : undefined;
+    for (const edge of [...edges, ...openEdges(flow, step)]) {
       if (edge.member === "start") follow(id, edge, own);
       else if (edge.member !== "join") follow(own ?? id, edge, closing);
     }
@@ -100,19 +102,23 @@ function sized(box) {
 /** @type {(arrow: Arrow) => object} */
 const tagged = (arrow) => (arrow.edge ? { ...arrow, width: PLUS + (arrow.label ? widthOf(shorten(arrow.label), "note") + 14 : 0), height: PLUS } : arrow);
 
-/** @type {WeakMap<Table, Diagram>} */
-const diagrams = new WeakMap();
-
-/** @type {(flow: Table) => Diagram} */
-export function diagramOf(flow) {
-  const known = diagrams.get(flow);
-  if (known) return known;
-  const { boxes, arrows } = connect(flow);
+/** @type {(shape: ReturnType<typeof connect>) => Diagram} */
+function place({ boxes, arrows }) {
   const { width, height, nodes, edges } = layOut([{ id: "root", width: 0, height: 0 }, ...boxes.map(sized)], arrows.map(tagged));
   const top = nodes[1].y - 23 - MARGIN;
-  const diagram = { top, width, height: height - top, boxes: nodes.slice(1), arrows: edges.filter((/** @type {Arrow} */ { edge }) => edge) };
-  diagrams.set(flow, diagram);
-  return diagram;
+  return { top, width, height: height - top, boxes: nodes.slice(1), arrows: edges.filter((/** @type {Arrow} */ { edge }) => edge) };
+}
+
+/** @type {{flow: Table, text: string, diagram: Diagram} | undefined} */
+let last;
+
+/** @type {(flow: Table) => Diagram} It is the same object for as long as edits change nothing that is drawn. */
+export function diagramOf(flow) {
+  if (last?.flow === flow) return last.diagram;
+  const shape = connect(flow);
+  const text = JSON.stringify(shape);
+  last = { flow, text, diagram: last?.text === text ? last.diagram : place(shape) };
+  return last.diagram;
 }
 
 /** @type {(flow: Table, key?: string) => Edge | undefined} The edge of the arrow that has this key. */
