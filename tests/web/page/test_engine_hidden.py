@@ -38,6 +38,16 @@ async def dead_letter(router):
     await until(lambda: router.counts("flows.shop.runs")["dead"])
 
 
+async def test_the_overview_leaves_out_the_engines_types_of_whoever_steers_a_run(router, open_page):
+    async with ordered(router):
+        router.publish("flows.shop.run.signal", '{"name": "arrived"}', key="order:4711", publisher="web")
+        page = await open_page(router.url)
+        web = page.locator("table.clients tr").filter(has=page.get_by_role("link", name="web", exact=True))
+        await expect(web.locator(".chip")).to_have_text(["order.placed"])
+        await page.get_by_role("link", name="Show them").click()
+        await expect(web).to_contain_text("flows.shop.run.signal")
+
+
 async def test_the_overview_and_the_map_show_an_id_of_the_engine_only_in_trouble_or_on_request(router, open_page):
     async with ordered(router, refund=rejects) as app:
         page = await open_page(router.url)

@@ -31,13 +31,15 @@ export function clients(status) {
   return card(
     ["Client ids ", h("span.faint", count(all.length))],
     { aside: quickFilter("Filter by id or type") },
-    rows.length ? table("clients", columns(order), rows, ({ id }) => id) : !quiet.size && empty("No client id matches", "The filter looks at ids and their types."),
+    rows.length ? table("clients", columns(order, showsEngine() || isEngine(wanted)), rows, ({ id }) => id) : !quiet.size && empty("No client id matches", "The filter looks at ids and their types."),
     pages > 1 && pager(range, ["Previous", at > 1 && linkHere({ page: at - 1 })], ["Next", at < pages && linkHere({ page: at + 1 })]),
     engineNote(quiet.size, "client id"),
   );
 }
 
-function columns(order) {
+function columns(order, withEngine) {
+  // Whoever starts or steers a run publishes the engine's types.
+  const published = ({ app, publishes }) => Object.keys(publishes).filter((type) => withEngine || app || !isEngine(type));
   const sorter = (label, sort) => h("a", { href: linkHere({ sort, page: null }) }, label);
   const counted = ([name, label]) => ({
     label,
@@ -48,7 +50,7 @@ function columns(order) {
   });
   return [
     { label: "Client id", kind: "lead", head: sorter("Client id", null), sorted: !order && "ascending", cell: identity },
-    { label: "Publishes", kind: "wide", cell: (client) => chips(client, "publishes", Object.keys(client.publishes), []) },
+    { label: "Publishes", kind: "wide", cell: (client) => chips(client, "publishes", published(client), []) },
     { label: "Subscribes to", kind: "wide", cell: (client) => chips(client, "subscribes", client.subscriptions, client.undeclared) },
     { label: "Nodes", head: "Nodes, last heard", kind: "wide", cell: nodes },
     ...Object.entries(COUNTS).map(counted),
