@@ -21,9 +21,9 @@ EXPENSE = {
 
 
 @contextlib.asynccontextmanager
-async def office(router, *flows):
+async def office(router, *flows, url=None):
     """A running worker. Its `calls` lists the function and the key of each call."""
-    app = App("office", url=router.url, token=router.token, grace=0)
+    app = App("office", url=url or router.url, token=router.token, grace=0)
     app.calls = []
 
     def register(name):
@@ -139,6 +139,12 @@ async def confirm_deploy(page, *changes):
         await expect(dialog(page)).to_contain_text(change)
     await button(dialog(page), "Deploy").click()
     await expect(page.get_by_role("heading", name="Revisions")).to_be_visible()
+
+
+async def confirm(page, action, verb=None):
+    await button(page, action).click()
+    await button(dialog(page), verb or action).click()
+    await expect(dialog(page)).to_be_hidden()
 
 
 async def upload(page, name, text):

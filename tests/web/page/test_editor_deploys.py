@@ -13,6 +13,7 @@ from tests.web.page.drawing import (
     EXPENSE,
     begin,
     box,
+    confirm,
     confirm_deploy,
     deploy,
     deployed,
@@ -40,12 +41,6 @@ async def signed_in(open_page, router, token):
     return page
 
 
-async def confirm(page, action, verb=None):
-    await button(page, action).click()
-    await button(dialog(page), verb or action).click()
-    await expect(dialog(page)).to_be_hidden()
-
-
 async def test_an_admin_goes_back_a_revision_stops_resumes_and_hands_over(start_router, open_page):
     router = start_router(toml=TOKENS, token="ada")
     async with office(router):
@@ -69,6 +64,37 @@ async def test_an_admin_goes_back_a_revision_stops_resumes_and_hands_over(start_
         await field(page, "Description").fill("mine")
         await deploy(router, EXPENSE | {"keep": "1d"}, token="bob")
         await expect(page.locator(".notice")).to_contain_text("This flow was changed by bob")
+
+
+async def test_the_page_of_an_earlier_revision_downloads_that_one(router, open_page):
+    async with office(router):
+        first = (await deploy(router, EXPENSE | {"description": "first"}))["revision"]
+        await deploy(router, EXPENSE | {"description": "second"})
+        page = await open_page(f"{router.url}/#/flows/office/expense", **DESKTOP)
+        assert '"second"' in (await download(page))[1]
+        await page.get_by_role("link", name=first).click()
+        await expect(page.get_by_text("Not current")).to_be_visible()
+        assert '"first"' in (await download(page))[1]
+
+
+async def test_the_list_of_flows_says_which_are_stopped(router, open_page):
+    async with office(router):
+        await deploy(router, EXPENSE)
+        page = await open_page(f"{router.url}/#/flows/office/expense", **DESKTOP)
+        await confirm(page, "Stop")
+        await page.locator(".crumbs").get_by_role("link", name="Flows").click()
+        await expect(page.locator("table.flows .badge")).to_have_text("Stopped")
+
+
+async def test_a_retired_flow_is_deployed_unchanged_as_a_drawn_one(router, open_page):
+    async with office(router, Flow.parse(EXPENSE)):
+        pass
+    async with office(router, Flow.parse(EXPENSE | {"name": "other"})):
+        page = await open_page(f"{router.url}/#/flows/office/expense", **DESKTOP)
+        await expect(page.get_by_text("Retired")).to_be_visible()
+        await page.get_by_role("link", name="Open in the editor").click()
+        await confirm_deploy(page)
+        assert entry(router)["drawn"] and not entry(router)["retired"]
 
 
 async def test_a_viewer_is_offered_nothing_that_changes_the_router(start_router, open_page):

@@ -20,7 +20,7 @@ export function flow(status, app, flowName, { revision: current, retired }) {
   const below = h("span.chips", document?.description, h("span", "Revision ", h("code", shown)), shown !== current && badge("warn", "Not current"), retired && badge("quiet", "Retired"));
   return [
     heading(name(flowName), { above: crumbs(app), below, aside: finder(app, flowName) }),
-    flowControls(app, flowName),
+    flowControls(app, flowName, route().query.revision),
     shardNote(status, app),
     noWorker(status, app),
     loaded(runCounts(status, app), (counts) => {

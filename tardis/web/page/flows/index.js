@@ -6,7 +6,7 @@ import { badge, card, empty, failure, figure, heading, loaded, none, notice, tab
 import { link } from "../routes.js";
 import { catalog, componentOf, flowLink, hasCatalog, revision, runCounts, STATUSES, workers } from "./data.js";
 import { appControls, EDIT, editor } from "./editor/index.js";
-import { shardNote } from "./flow-parts.js";
+import { crumbs, shardNote } from "./flow-parts.js";
 import { flow, flowWithoutCatalog } from "./flow.js";
 import { run } from "./run.js";
 import { topology } from "./topology.js";
@@ -21,7 +21,7 @@ export function flows(status, apps, app, name, ...key) {
   if (!name) return [heading("Flows", { below: "Processes that last, and where their runs are now." }), apps.map((each) => appCard(status, each))];
   const missing = [heading("No such flow"), card(null, {}, empty("No worker has brought this flow", h("a", { href: link(["flows"]) }, "See all flows")))];
   if (!apps.includes(app)) return missing;
-  if (name === EDIT && key.length) return editor(app, key.join("/"));
+  if (name === EDIT && key.length) return hasCatalog(status, app) ? editor(app, key.join("/")) : editorElsewhere(status, app);
   if (key.length) return run(status, app, name, key.join("/"));
   if (!hasCatalog(status, app)) return flowWithoutCatalog(status, app, name);
   return loaded(catalog(app), (known) => {
@@ -30,10 +30,12 @@ export function flows(status, apps, app, name, ...key) {
   });
 }
 
+const editorElsewhere = (status, app) => [heading("The editor is on another shard", { above: crumbs(app) }), shardNote(status, app)];
+
 function appCard(status, app) {
   const counts = runCounts(status, app);
-  const title = ([name, { mode, retired, revision: current }]) => [
-    h("div.chips", h("a.name.strong", { href: flowLink(app, name) }, name), mode === "stream" && badge("violet", "Topology"), retired && badge("quiet", "Retired")),
+  const title = ([name, { mode, retired, stopped, revision: current }]) => [
+    h("div.chips", h("a.name.strong", { href: flowLink(app, name) }, name), mode === "stream" && badge("violet", "Topology"), stopped && badge("warn", "Stopped"), retired && badge("quiet", "Retired")),
     mode === "stream" && h("small", backlog(status, app, name, current)),
   ];
   const column = ([state, [tone, label]]) => ({

@@ -20,7 +20,7 @@ async function review(editor) {
   // The entry is read first. Whatever changes after that makes its version stale, and the router then refuses.
   const entry = await readEntry(app, name);
   const checked = await check(app, text);
-  if (entry && entry.revision === checked.revision && !entry.handing_over) return { text: "Nothing has changed: this is the current revision." };
+  if (entry && entry.revision === checked.revision && !entry.handing_over && !entry.retired) return { text: "Nothing has changed: this is the current revision." };
   if (entry && entry.revision !== revision) return conflictStep(editor, entry);
   if (checked.problems.length) return refusal(checked.problems);
   return {

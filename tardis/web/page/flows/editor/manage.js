@@ -47,28 +47,28 @@ function change(app, name, { version, mode }, action) {
   ask(title, { ...step, run });
 }
 
-/** @type {(app: string, name: string, flow: Flow) => unknown} */
-function actions(app, name, flow) {
+/** @type {(app: string, name: string, flow: Flow, shown: string) => unknown} */
+function actions(app, name, flow, shown) {
   const mayChange = flow.drawn && isAdmin();
   const mayStart = flow.mode !== "stream" && !flow.stopped && may("publish", `flows.${app}.run.start`);
   const start = () => readDocument(app, flow.revision).then((text) => startRun(app, name, JSON.parse(text).key), () => startRun(app, name));
   return buttons(
     mayStart && button([icon("play"), "Start a run"], start, "primary"),
     h("a.button", { href: editorLink(app, name) }, symbol("edit"), hasChanges(app, name) ? "Edit your draft" : mayChange ? "Edit" : "Open in the editor"),
-    button([symbol("download"), "Download"], () => download(app, name, readDocument(app, flow.revision))),
+    button([symbol("download"), "Download"], () => download(app, name, readDocument(app, shown))),
     mayChange && !flow.handing_over && button("Hand over to code", () => change(app, name, flow, "hand-over")),
     mayChange && !flow.stopped && button([icon("pause"), "Stop"], () => change(app, name, flow, "stop"), "danger"),
   );
 }
 
-/** @type {(app: string, name: string) => unknown} */
-export function flowControls(app, name) {
+/** @type {(app: string, name: string, shown?: string) => unknown} `shown` is the revision that the page is about, if it names one. */
+export function flowControls(app, name, shown) {
   const flow = watchFlow(app, name).data;
   if (!flow) return h("div.manage");
   const origin = flow.drawn ? [badge("info", "Drawn"), `Last changed ${byWhom(flow)}`] : [badge("quiet", "From code")];
   const resume = isAdmin() && button([icon("play"), "Resume"], () => change(app, name, flow, "resume"), "small");
   return [
-    h("div.manage", actions(app, name, flow), h("small.chips", origin)),
+    h("div.manage", actions(app, name, flow, shown ?? flow.revision), h("small.chips", origin)),
     flow.stopped && notice("warn", [h("strong", "Stopped. "), "It takes no new work, and finishes what it has."], resume),
     flow.handing_over && notice("info", [h("strong", "Being handed over. "), "It belongs to the code as soon as a worker that has a flow of this name starts."]),
     flow.problems.map(({ worker, revision, message }) => notice("bad", ["The worker ", named(worker), " could not take revision ", h("code", revision), ". ", named(sentence(message))])),
