@@ -41,6 +41,13 @@ class Page:
     def click(self, selector, text=""):
         self.find(selector, text).click()
 
+    def drag(self, source, target):
+        mouse = self.driver.actions.sequence("pointer", "mouse", {"pointerType": "mouse"})
+        start = self.find(source)
+        self.driver.execute_script("arguments[0].scrollIntoView({block: 'nearest'})", [start])
+        mouse.pointer_move(0, 0, origin=start).pointer_down()
+        mouse.pointer_move(0, 0, duration=100, origin=self.find(target)).pointer_up().perform()
+
 
 @pytest.fixture
 def page(spawn, tmp_path):
@@ -84,3 +91,27 @@ def test_an_order_is_found_its_dead_letter_discarded_and_an_event_published_and_
     page.click("nav a", "Live tail")
     page.find("main input[name=type]").send_keys("firefox.*", Keys.ENTER)
     page.find("tbody", "firefox.tried")
+
+
+def test_a_flow_is_drawn_deployed_run_and_signalled(page):
+    page.click("nav a", "Flows")
+    page.click("main button", "New flow")
+    page.find("dialog input").send_keys("expense", Keys.ENTER)
+    page.drag('[data-item="Wait"]', ".canvas")
+    page.find("[data-names] input:focus").send_keys("approved")
+    page.find(".canvas .label", "approved")
+    page.drag('[data-item="pay@1"]', ".canvas .label")
+    page.find('.canvas [data-step="wait"][aria-label*="approved: pay"]')
+    page.find(".verdict", "No mistakes")
+    page.click("main button", "Deploy")
+    page.find("dialog", "Adds the task 'pay'")
+    page.click("dialog button", "Deploy")
+
+    page.click("main button", "Start a run")
+    page.find("dialog textarea").send_keys('{"amount": 400, "reserved": 400}')
+    page.click("dialog button", "Start")
+    page.click(".heading button", "Signal")
+    page.find("dialog", "The run goes on to 'pay'")
+    page.click("dialog button", "Send signal")
+    page.find(".heading .badge", "Done")
+    page.find("main pre", '"paid": 400')
