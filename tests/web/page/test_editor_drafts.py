@@ -200,3 +200,17 @@ async def test_typing_lays_the_steps_out_again_only_if_it_changes_what_is_drawn(
         await field(page, "Starts on").fill("expense.filed")
         await expect(page.locator(".canvas .start")).to_have_text("expense.filed")
         assert await page.evaluate("measured") > 0
+
+
+async def test_typing_on_in_a_field_keeps_what_another_tab_changed_meanwhile(router, open_page):
+    async with office(router):
+        await deploy(router, EXPENSE)
+        page = await open_page(editor_url(router), **DESKTOP)
+        await type_into(field(page, "Description"), "one")
+        other = await page.context.new_page()
+        await other.goto(page.url)
+        await box(other, "pay").click()
+        await item(other, "notify@1").click()
+        await has_steps(page, "reserve", "pay", "notify")
+        await page.keyboard.type(" two")
+        await confirm_deploy(page, "one two", "notify")

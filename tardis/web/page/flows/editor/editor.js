@@ -22,7 +22,7 @@ export class Editor {
   forms = 0;
   /** @type {{from: string | null} | null} The step whose new edge waits for a target. */
   connecting = null;
-  /** @type {{id: string, typed: string, write: Write, draft: Draft, selected: Selection} | null} */
+  /** @type {{id: string, typed: string, write: Write, draft: Draft, selected: Selection, text?: string} | null} `text` is the draft after the last keystroke. */
   typing = null;
   /** @type {Map<string, {typed: string, message: string}>} The fields whose text could not go into the draft. */
   refused = new Map();
@@ -92,7 +92,8 @@ export class Editor {
    * @param {Write} write
    */
   type(id, typed, write) {
-    if (this.typing?.id !== id) this.typing = { id, typed, write, draft: this.draft, selected: this.selected };
+    // Another tab may have changed the draft since the last keystroke.
+    if (this.typing?.id !== id || this.typing.text !== this.draft.now.text) this.typing = { id, typed, write, draft: this.draft, selected: this.selected };
     const first = Object.assign(this.typing, { typed });
     const { past, now } = first.draft;
     try {
@@ -106,6 +107,7 @@ export class Editor {
       this.refused.set(id, { typed, message: /** @type {Error} */ (error).message });
       saveDraft(this.app, this.name, first.draft);
     }
+    first.text = this.draft.now.text;
   }
 
   undo() {
