@@ -182,3 +182,35 @@ async def test_two_people_who_edit_at_once_lose_neither_edit(router, open_page):
         merged = deployed(router)
         assert (merged["description"], merged["steps"]["reserve"]["undo"]) == ("Ada's", "release@1")
         assert merged["steps"]["pay"]["next"] == "notify"
+
+
+async def test_typing_lays_the_steps_out_again_only_if_it_changes_what_is_drawn(router, open_page):
+    async with office(router):
+        await deploy(router, EXPENSE)
+        page = await open_page(editor_url(router), **DESKTOP)
+        await is_sound(page)
+        await page.evaluate("""() => {
+            const { prototype } = CanvasRenderingContext2D, { measureText } = prototype;
+            window.measured = 0;
+            prototype.measureText = function (text) { window.measured++; return measureText.call(this, text); };
+        }""")
+        await field(page, "Description").fill("Pays an expense.")
+        await expect(page.locator(".heading .badge")).to_have_text("Draft")
+        assert await page.evaluate("measured") == 0
+        await field(page, "Starts on").fill("expense.filed")
+        await expect(page.locator(".canvas .start")).to_have_text("expense.filed")
+        assert await page.evaluate("measured") > 0
+
+
+async def test_typing_on_in_a_field_keeps_what_another_tab_changed_meanwhile(router, open_page):
+    async with office(router):
+        await deploy(router, EXPENSE)
+        page = await open_page(editor_url(router), **DESKTOP)
+        await type_into(field(page, "Description"), "one")
+        other = await page.context.new_page()
+        await other.goto(page.url)
+        await box(other, "pay").click()
+        await item(other, "notify@1").click()
+        await has_steps(page, "reserve", "pay", "notify")
+        await page.keyboard.type(" two")
+        await confirm_deploy(page, "one two", "notify")
