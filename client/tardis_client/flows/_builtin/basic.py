@@ -27,7 +27,7 @@ def check_publish(settings: Json, step: Json) -> None:
 
 
 async def sleep(context: Context) -> Sleep:
-    """Pause the run for a `duration`, or `until` a time."""
+    """Pause the run for a duration, or until a time."""
     try:
         return _pause(resolve(context, context.settings))
     except ValueError as error:
@@ -50,7 +50,7 @@ def _pause(settings: Json) -> Sleep:
 
 
 async def fail(context: Context) -> None:
-    """Fail with a `message`, which undoes the finished steps."""
+    """Fail with a message, which undoes the finished steps."""
     raise Reject(str(resolve(context, context.settings.get("message", "the flow ends in failure here"))))
 
 

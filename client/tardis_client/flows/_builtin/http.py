@@ -43,7 +43,7 @@ def check(settings: Json, step: Json) -> None:
 
 
 async def request(context: Context) -> Json:
-    """Make one HTTP request, and give its `status` and `body`."""
+    """Make one HTTP request, and give its "status" and "body"."""
     settings = context.settings
     # Percent-encoding survives this: yarl decodes only what has no meaning in that part of a URL.
     url = URL(_PLACE.sub(lambda place: _segment(look_up(context, place[1])), settings["url"]))

@@ -35,7 +35,7 @@ def check(settings: Json, step: Json) -> None:
 
 
 def execute(context: Context) -> Json:
-    """Run one SQL statement and commit, and give its `rows` and their `count`."""
+    """Run one SQL statement and commit, and give its "rows" and their "count"."""
     [(name, database)] = context.resources.items()
     params = [resolve(context, context.settings["params"])] if "params" in context.settings else []
     with _connection(name, database) as connection:

@@ -43,12 +43,13 @@ async def _demo(port: int | None) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(server.run(ready.set))
             await ready.wait()
-            services = [tasks.create_task(each.run(server.url)) for each in (shop, office)]
-            click.echo(_welcome(server.url, folder))
-            await stop.wait()
-            for service in services:
-                service.cancel()
-            await asyncio.wait(services)
+            async with office.build(server.url) as app:
+                await app.ready()
+                trading = tasks.create_task(shop.run(server.url))
+                click.echo(_welcome(server.url, folder))
+                await stop.wait()
+                trading.cancel()
+                await asyncio.wait([trading])
             server.stop()
 
 

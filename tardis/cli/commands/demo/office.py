@@ -15,12 +15,6 @@ WORK = 0.8
 """Seconds that a step takes, so that a run can be seen to move."""
 
 
-async def run(url: str) -> None:
-    """Until cancelled."""
-    async with build(url):
-        await asyncio.Event().wait()
-
-
 def build(url: str) -> App:
     app = App(NAME, url=url, grace=0)
     app.resource("ledger")(ledger)
