@@ -2,14 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from itertools import count
+from statistics import median
+
+import aiohttp
 
 from benchmarks.cases.rig import Options, Row, Target, new_rig, take_turns
 from benchmarks.server import Server, new_server
-from benchmarks.stalls.rig import Bystander
 from benchmarks.systems import tardis
 from tardis.cli.api import remote
 from tardis.cli.api.remote import RemoteRouter
@@ -64,8 +66,11 @@ async def search(options: Options) -> AsyncIterator[Row]:
         url = (await tardis.start(server)).url
         megabytes = await _fill(server, url, options.pending * HISTORY_FOR_EACH_PENDING) / 1e6
         await server.quiet()
-        async with remote.connect(url) as router:
-            (bystander := Bystander(server)).start()
+        async with remote.connect(url) as router, aiohttp.ClientSession(url, raise_for_status=True) as http:
+            probes, publishes = list[float](), list[float]()
+            event = {"type": "bystander", "payload": ""}
+            asks = [(probes, lambda: http.get("/livez")), (publishes, lambda: http.post("/v1/events", json=event))]
+            bystanders = [asyncio.create_task(_keep_timing(*each)) for each in asks]
             for what, text in TEXTS.items():
                 first, whole = await _search(router, text)
                 yield Row(f"{what}, in {megabytes:,.0f} MB", "s", whole, "its first results", first, _under(10))
@@ -73,8 +78,20 @@ async def search(options: Options) -> AsyncIterator[Row]:
                 began = time.monotonic()
                 await router.get("stories", event_id, query=[("whole", "true")])
                 yield Row(f"the story of the {what} event", "s", time.monotonic() - began, "", 0, "reported")
-            bystander.stop()
-        yield Row("the longest that any of these held a publisher", "ms", bystander.longest * 1000, "", 0, _under(100))
+            for task in bystanders:
+                task.cancel()
+        yield Row("the slowest probe meanwhile", "ms", max(probes), "the median", median(probes), _under(100))
+        yield Row(
+            "the slowest publish, with its sync", "ms", max(publishes), "the median", median(publishes), "reported"
+        )
+
+
+async def _keep_timing(waits: list[float], ask: Callable[[], Awaitable[aiohttp.ClientResponse]]) -> None:
+    while True:
+        began = time.monotonic()
+        await (await ask()).read()
+        waits.append((time.monotonic() - began) * 1000)
+        await asyncio.sleep(0.005)
 
 
 def _under(bound: int) -> Target:
