@@ -22,14 +22,12 @@ from tests.simulation.disk import LossyDisk
 from tests.simulation.world import World
 
 SEEDS_EACH = 100
-RARE_SEEDS = {
-    "verdict": [555],
-    "has_had": [39, 41],
-    "_begin_replay": [29],
-    "oldest_given_since": [27],
-    "rebuild_records": [70],
-}
-"""Few seeds show these faults. One that is known to is tried first, to save a minute."""
+RARE_SEEDS = {"verdict": [855], "oldest_given_since": [116], "rebuild_records": [490]}
+"""A seed that shows each fault that a search would take minutes to find.
+
+A change in the order of the router's work moves these. To find a new one, take its entry out, and run the test with
+`-s --timeout=0`.
+"""
 
 
 @pytest.mark.parametrize("first", range(0, 300, SEEDS_EACH))
@@ -104,10 +102,12 @@ def replay_nothing(ledger, record, position, real=Ledger._begin_replay):
 )
 def test_it_catches_a_broken_router(monkeypatch, owner, method, broken, complaint):
     monkeypatch.setattr(owner, method, broken)
-    for seed in [*RARE_SEEDS.get(method, ()), *range(1000)]:
+    seeds = RARE_SEEDS.get(method, range(3000))
+    for seed in seeds:
         try:
             World(seed).run()
         except AssertionError as error:  # One fault breaks several promises, and the seed decides which comes first.
             if re.search(complaint, str(error)):
+                print(f"seed {seed} shows the fault")
                 return
-    pytest.fail(f"no seed complained of {complaint!r}")
+    pytest.fail(f"no seed in {seeds} complained of {complaint!r}; see RARE_SEEDS")
