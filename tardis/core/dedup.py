@@ -57,7 +57,7 @@ class Instance:
         self.receipts.update(zip(counters, originals, strict=True))
 
     def note_cancel(self, counter: int, seqs: list[int]) -> None:
-        """Remember a `cancel` as if it were the last event that it withdrew, or one with the seq 0."""
+        """Remember a `cancel` as if it were the last event that it withdrew in time, or one with the seq 0."""
         self.receipts[counter] = max(seqs, default=0), ANY_CONTENT, []
 
     def original(self, counter: int) -> Original | None:

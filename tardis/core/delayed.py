@@ -14,7 +14,14 @@ from tardis.core.timers import Timers
 from tardis.pointers import Pointer
 from tardis.records import EventOptions, Json
 
-CHECKPOINT_OPS = ("delayed_types", "delayed_keys", "delayed_times", "delayed_options", "delayed_excluded")
+CHECKPOINT_OPS = (
+    "delayed_types",
+    "delayed_keys",
+    "delayed_times",
+    "delayed_options",
+    "delayed_taken",
+    "delayed_excluded",
+)
 
 
 class DelayedEvents:
@@ -36,6 +43,7 @@ class DelayedEvents:
         self._named: dict[str, dict[str | None, int]] = {}  # name -> key -> seq
         self._count_named = 0
         self._excluded: dict[str, dict[int, None]] = {}  # client id -> seqs
+        self._taken_early: dict[int, None] = {}
         self._by_type: Counter[str] = Counter()
         self._by_client: Counter[str] = Counter()
         self._counted_at = -1  # the version of the routes for which `_by_client` holds
@@ -84,6 +92,10 @@ class DelayedEvents:
     def excluded_from(self, seq: int) -> list[str]:
         return [name for name, seqs in self._excluded.items() if seq in seqs]
 
+    def still_waiting(self, seqs: Iterable[int]) -> list[int]:
+        """Those that cannot have started: they are not due, and no client id has taken them early."""
+        return [seq for seq in seqs if seq in self._types and seq not in self._taken_early]
+
     def is_for(self, name: str, seq: int) -> bool:
         event_type = self._types.get(seq)
         return bool(event_type and seq not in self._excluded.get(name, ()) and self._subscribes(name, event_type))
@@ -127,6 +139,7 @@ class DelayedEvents:
                 del self._by_type[event_type]
             self._remove_options(seq)
             self._keys.pop(seq, None)
+            self._taken_early.pop(seq, None)
             self._timers.cancel(seq)
             removed.append(seq)
         self._events.release(removed)
@@ -136,6 +149,9 @@ class DelayedEvents:
             self._count([name], -1)
         if seq in self._types:
             self._excluded.setdefault(name, {})[seq] = None
+
+    def note_taken_early(self, seq: int) -> None:
+        self._taken_early[seq] = None
 
     def include(self, name: str, seq: int) -> None:
         if seq in self._excluded.get(name, ()):
@@ -157,7 +173,13 @@ class DelayedEvents:
 
     def dump(self) -> Iterator[Json]:
         """The records of a checkpoint. The tables are copied at once, so another thread may go through them."""
-        tables: list[Mapping[int, object]] = [self._types, self._keys, self._timers.due, self._options]
+        tables: list[Mapping[int, object]] = [
+            self._types,
+            self._keys,
+            self._timers.due,
+            self._options,
+            self._taken_early,
+        ]
         copies = [({"op": op}, columns_of(table)) for op, table in zip(CHECKPOINT_OPS, tables, strict=False)]
         copies += [({"op": "delayed_excluded", "client": n}, columns_of(seqs)) for n, seqs in self._excluded.items()]
         return (head | {"seqs": seqs, "values": values} for head, copy in copies for seqs, values in slices(copy))
@@ -177,6 +199,8 @@ class DelayedEvents:
             case "delayed_options":
                 for seq, options in rows:
                     self._add_options(seq, options)
+            case "delayed_taken":
+                self._taken_early.update(rows)
             case "delayed_excluded":
                 self._excluded.setdefault(record["client"], {}).update(rows)
         self._counted_at = -1

@@ -65,7 +65,7 @@ class Intake:
         return draft.receipts(events)
 
     def earlier_cancel(self, publisher: str, instance: str, counter: int) -> bool | None:
-        """If the library's `cancel` with this counter is a resend, whether it withdrew anything the first time."""
+        """If the library's `cancel` with this counter is a resend, what it was answered the first time."""
         known = self._ledger.dedup.instance(publisher, instance)
         if known is None or counter > known.newest():
             self._limit_receipts(publisher, instance)
@@ -74,13 +74,18 @@ class Intake:
             raise Refusal("stale_resend", "the cancel was not stored when it was first sent, and later calls have been")
         return original.seq > 0
 
-    def cancel(self, seqs: list[int], now: ClockReading, numbered: tuple[str, str, int] | None = None) -> None:
-        """Withdraw delayed events. The library's request is `numbered` by its client id, instance and counter."""
+    def cancel(self, seqs: list[int], now: ClockReading, numbered: tuple[str, str, int] | None = None) -> bool:
+        """Withdraw delayed events, and say whether any was still waiting.
+
+        The library's request is `numbered` by its client id, instance and counter.
+        """
+        was_waiting = bool(self._ledger.delayed.still_waiting(seqs))
         record = delays.cancel_record(seqs, now)
         if numbered:
             record["instance"], record["n"] = instance_key(*numbered[:2]), numbered[2]
         if seqs or numbered:
             self._ledger.record(record, now)
+        return was_waiting
 
     def confirm(
         self, publisher: str, instance: str, through: int, unsure: Sequence[int], now: ClockReading, *, last: bool

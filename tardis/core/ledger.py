@@ -311,9 +311,9 @@ class Ledger:
         for seq in record["seqs"]:
             for name in self.delayed.excluded_from(seq):  # It may have been sent there early.
                 self._dirty_client(name).backlog.finish([seq])
-        self.delayed.remove(record["seqs"])
         if "instance" in record:
-            self.dedup.use(record["instance"]).note_cancel(record["n"], record["seqs"])
+            self.dedup.use(record["instance"]).note_cancel(record["n"], self.delayed.still_waiting(record["seqs"]))
+        self.delayed.remove(record["seqs"])
 
     def _lease(self, record: records.Lease, now: ClockReading) -> None:
         flags = "pulled" in record, "alone" in record, "batch" in record

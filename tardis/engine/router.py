@@ -210,9 +210,8 @@ class Router:
         return self._writer.after(Until.SYNCED, self._cancel(last, number) or cancelled)
 
     def _cancel(self, seqs: Sequence[int], number: tuple[str, str, int] | None) -> bool:
-        waiting = list(filter(self._ledger.delayed.__contains__, seqs))
-        self._intake.cancel(waiting, self._health.request_time(), number)
-        return bool(waiting)
+        delayed = list(filter(self._ledger.delayed.__contains__, seqs))
+        return self._intake.cancel(delayed, self._health.request_time(), number)
 
     def wall_time(self) -> float:
         return self._clock.now().wall

@@ -46,6 +46,21 @@ def test_a_cancel_takes_one_key_or_all_and_nothing_that_has_fired():
     assert (len(rig.ledger.delayed), rig.ledger.delayed.count_timers()) == (0, 0)
 
 
+@ANY_RESTART
+@pytest.mark.parametrize(("action", "was_waiting"), [("hurry", False), ("discard", True)])
+def test_a_cancel_is_too_late_for_a_timer_that_was_sent_early(checkpoint, action, was_waiting):
+    rig = Rig()
+    rig.subscribe()
+    seq = rig.publish(timer="t", delay=5)
+    rig.act(action, seq)
+    rig.restart(checkpoint=checkpoint)
+    numbered = ("shop", "instance", 1)
+    assert rig.intake.cancel([seq], rig.now, numbered) is was_waiting
+    rig.restart(checkpoint=checkpoint)
+    assert rig.intake.earlier_cancel(*numbered) is was_waiting
+    assert (rig.ledger.delayed.seqs(), rig.state(seq)) == ([], None)
+
+
 def test_a_resend_withdraws_nothing():
     rig = Rig()
     rig.publish(id="first", timer="t", delay=5)

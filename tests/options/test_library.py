@@ -57,6 +57,16 @@ async def test_cancels_and_publishes_take_effect_in_the_order_of_the_calls(route
         assert [blocking.cancel(name, key="k"), blocking.cancel(name)] == [True, False]
 
 
+async def test_a_cancel_never_answers_true_for_an_event_that_has_started(router, clients, name):
+    client = clients(router, name)
+    events = await collect(client, name)
+    await client.publish(name, "", id=name, timer=name, delay="1h")
+    assert router.cli("pending", "retry", "--id", name, "--event", name).returncode == 0
+    await until(lambda: events)
+    assert await client.cancel(name) is False
+    assert router.call(f"/v1/delayed?timer={name}")["events"] == []
+
+
 async def test_a_name_under_thousands_of_keys_is_cancelled_whole(router, clients, name):
     web = clients(router, name)
     await web.publish_many(NewEvent(name, "", timer=name, key=str(key), delay="1h") for key in range(4500))

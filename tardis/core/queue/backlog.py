@@ -533,6 +533,7 @@ class Backlog:
     def _take_early(self, seq: int, time: str | None) -> None:
         if self._is_delayed(seq) and (pointer := self._events.pointer(seq)):
             self._add_stored(self._delayed.reference(seq, pointer), time)
+            self._delayed.note_taken_early(seq)
 
     def _add_stored(self, event: Reference, time: str | None) -> None:
         self._events.refer(event.seq, event.pointer)
