@@ -17,6 +17,7 @@ from tardis.store import lines
 from tardis.store.findings import NAMED, Finding, events_named, listed, ranges_of
 from tardis.store.interface import Repaired, Scan, Store
 from tardis.store.lines import Needles
+from tardis.words import some
 
 log = logging.getLogger("tardis.store")
 
@@ -198,7 +199,7 @@ class JournalReader:
         if keys:
             damage.mark(self._ledger, named := sorted(keys), lost, self._clock.now())
             names = listed([f"{key!r} of {client!r}" for client, key in named[:NAMED]], len(keys))
-            problem = f"the state of {len(keys):,} key{'' if len(keys) == 1 else 's'} may be incomplete ({names})"
+            problem = f"the state of {some(len(keys), 'key')} may be incomplete ({names})"
             self.report(Finding(problem, "each is marked as damaged until a commit clears the mark", lost=True))
 
     def _describe(self, stretches: Sequence[Range]) -> str:

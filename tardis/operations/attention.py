@@ -14,6 +14,7 @@ from tardis.operations.monitor import Monitor
 from tardis.operations.pauses import unmatched
 from tardis.operations.schedules import schedules_of
 from tardis.records import Json
+from tardis.words import some
 
 SHOWN = 20
 """The most items that are shown of each kind."""
@@ -50,11 +51,11 @@ async def attention(inspector: Inspector, monitor: Monitor) -> tuple[list[Json],
             or is_told_by_runs(inspector, event_type)
         ):
             continue
-        message = f"Nobody subscribes to this type; {_some(count, 'event')} published."
+        message = f"Nobody subscribes to this type; {some(count, 'event')} published."
         found["untaken"].append({"kind": "untaken", "type": event_type, "count": count, "message": message})
     # The type of a delayed event is not among those above if its publisher has been removed, or has too many.
     if not found["untaken"] and (count := inspector.delayed().count_unsubscribed()):
-        message = f"Nobody subscribes yet to {_some(count, 'delayed event')}."
+        message = f"Nobody subscribes yet to {some(count, 'delayed event')}."
         found["untaken"].append({"kind": "untaken", "count": count, "message": message})
     shown = [item for items in found.values() for item in sorted(items, key=lambda i: -i.get("count", 0))[:SHOWN]]
     return shown, sum(map(len, found.values())) - len(shown)
@@ -64,26 +65,26 @@ def _about(inspector: Inspector, monitor: Monitor, client: ClientId) -> Iterator
     backlog, sizes = client.backlog, client.backlog.sizes()
     waiting = sizes.due
     if sizes.dead:
-        yield "dead", sizes.dead, f"{_some(sizes.dead, 'dead letter')} to resend or discard."
+        yield "dead", sizes.dead, f"{some(sizes.dead, 'dead letter')} to resend or discard."
     if blocked := sizes.blocked_keys:
         yield "blocked_key", blocked, f"{_keys(client, backlog.blocking(1)[0], blocked)} blocked by a failing event."
     if holding := holding_keys(inspector, client):
         yield "blocked_key", len(holding), f"{_keys(client, holding[0], len(holding))} held by a node that is not done."
     if failing := sizes.failing:
-        yield "failing", failing, f"{_some(failing, 'event')} failed and will be tried again."
+        yield "failing", failing, f"{some(failing, 'event')} failed and will be tried again."
     if slow := len(hanging(inspector, client)):
-        yield "hanging", slow, f"{_some(slow, 'event')} in flight for over {long_wait(inspector):g} s."
+        yield "hanging", slow, f"{some(slow, 'event')} in flight for over {long_wait(inspector):g} s."
     if client.paused:
         what = "" if "*" in client.paused else f" for {', '.join(sorted(client.paused))}"
         idle = unmatched(client, client.paused - {"*"})
         warning = f" No type that it has received matches {idle[0]!r}." if idle else ""
         yield "paused", waiting, f"Paused{what}, with {waiting:,} pending.{warning}"
     if client.subscriptions and not inspector.nodes(client):
-        yield "no_nodes", waiting, f"No node is running; {_some(waiting, 'event')} waiting."
+        yield "no_nodes", waiting, f"No node is running; {some(waiting, 'event')} waiting."
     elif undeclared := [pattern for pattern in inspector.undeclared(client) if pattern not in client.timings]:
         yield "undeclared", len(undeclared), f"No live node handles {', '.join(undeclared[:3])}, so its events collect."
     elif _is_stalled(inspector, monitor, client):
-        yield "stalled", waiting, f"Its nodes take no events; {_some(waiting, 'event')} waiting."
+        yield "stalled", waiting, f"Its nodes take no events; {some(waiting, 'event')} waiting."
     if client.catch_ups and client.catch_ups[0].stalled:
         yield "stalled", 1, "A catch-up or replay waits until the disk has room, or can be read."
     for schedule in schedules_of(inspector, client) if client.timings else ():
@@ -105,7 +106,3 @@ def _is_stalled(inspector: Inspector, monitor: Monitor, client: ClientId) -> boo
 
 def _keys(client: ClientId, first: int, count: int) -> str:
     return f"The key {client.backlog.key_of(first)!r}{f' and {count - 1:,} more are' if count > 1 else ' is'}"
-
-
-def _some(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from tardis.words import some
+
 NAMED = 20
 MADE_AGAIN = "made again from the journal"
 
@@ -46,4 +48,4 @@ def events_named(ranges: Sequence[range]) -> str:
     """Name events for a message, as in "4 events (seq 3, 7-9)"."""
     count = sum(map(len, ranges))
     names = [f"{seqs[0]}-{seqs[-1]}" if len(seqs) > 1 else str(seqs[0]) for seqs in ranges]
-    return f"{count:,} event{'' if count == 1 else 's'} (seq {listed(names)})"
+    return f"{some(count, 'event')} (seq {listed(names)})"

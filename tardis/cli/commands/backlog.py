@@ -6,10 +6,10 @@ from typing import Any, get_args
 import click
 
 from tardis.cli.options import client_id_option, dry_run_option, json_option, url_option, yes_option
-from tardis.cli.output.text import some
 from tardis.cli.shared import selection
 from tardis.cli.shared.selection import ActionWording, Column, Command
 from tardis.core.queue.backlog import DeliveryState
+from tardis.words import some
 from tardis_client.protocol import check_client_id
 from tardis_client.protocol.summaries import summarise
 

@@ -16,7 +16,8 @@ from tardis.cli.options import (
     url_option,
     yes_option,
 )
-from tardis.cli.output.text import print_json, say, some
+from tardis.cli.output.text import print_json, say
+from tardis.words import some
 from tardis_client._program.text import printable
 from tardis_client.protocol import check_client_id, check_pattern
 

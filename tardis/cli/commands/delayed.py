@@ -7,9 +7,9 @@ import click
 
 from tardis.cli.options import dry_run_option, json_option, url_option, yes_option
 from tardis.cli.output.tables import moment
-from tardis.cli.output.text import some
 from tardis.cli.shared import selection
 from tardis.cli.shared.selection import ActionWording, Column
+from tardis.words import some
 
 COLUMNS = [
     Column("due", lambda event: moment(event["due"])),

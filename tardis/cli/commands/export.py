@@ -9,7 +9,8 @@ import orjson
 from tardis.cli.api import remote
 from tardis.cli.api.routers import RouterList
 from tardis.cli.options import PastTime, url_option
-from tardis.cli.output.text import json_line, say, some
+from tardis.cli.output.text import json_line, say
+from tardis.words import some
 from tardis_client import TardisError
 from tardis_client.protocol import check_name, check_pattern
 

@@ -8,7 +8,8 @@ import click
 from tardis.cli.api.routers import RouterList
 from tardis.cli.options import client_id_option, json_option, url_option
 from tardis.cli.output.tables import cell, moment, new_table, terminal
-from tardis.cli.output.text import print_json, say, some
+from tardis.cli.output.text import print_json, say
+from tardis.words import some
 from tardis_client._program.text import printable
 from tardis_client.protocol import check_client_id
 from tardis_client.protocol.durations import show_duration

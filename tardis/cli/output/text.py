@@ -19,11 +19,6 @@ def print_json(value: object) -> None:
     click.echo(json_line(value).encode())
 
 
-def some(count: int, noun: str) -> str:
-    """A count with its noun, as in "1 event" and "2,000 events"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def say(message: str) -> None:
     """Print a message for the person on standard error, apart from the results."""
     print(printable(message), file=sys.stderr, flush=True)

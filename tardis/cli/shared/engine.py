@@ -2,7 +2,7 @@
 
 import click
 
-from tardis.cli.output.text import some
+from tardis.words import some
 from tardis_client.flows._names import OWN
 
 all_option = click.option("--all", "show_all", is_flag=True, help="Also show what is the flow engine's own.")

@@ -9,8 +9,8 @@ from rich.text import Text
 
 from tardis.cli.api.routers import RouterList
 from tardis.cli.output.tables import cell, moment, new_table, terminal
-from tardis.cli.output.text import some
 from tardis.cli.shared.engine import hidden_note
+from tardis.words import some
 from tardis_client._connection.shards import Shards, number_in
 from tardis_client.protocol import show_shard
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from tardis.cli.api import jobs, remote
 from tardis.cli.api.routers import RouterList
-from tardis.cli.output.text import some
+from tardis.words import some
 from tardis_client import Client, Refused
 from tardis_client.protocol import check_client_id, check_pattern
 

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from tardis.cli.api.routers import RouterList
 from tardis.cli.output.tables import cell, moment, terminal
-from tardis.cli.output.text import some
+from tardis.words import some
 
 PREVIEW = 2000
 STATES = {

@@ -7,6 +7,7 @@ from tardis.engine.inspector import Inspector
 from tardis.operations.flows.engine_ids import id_of
 from tardis.operations.flows.work import nodes_of
 from tardis.records import Json
+from tardis.words import some
 
 LOOKED_AT = 2000
 """Events that nobody takes soon become the oldest, so only those are looked at."""
@@ -20,7 +21,7 @@ def about_app(inspector: Inspector, app: str, client: ClientId) -> Iterator[Json
     if is_runs and not has_worker:
         own = [each for each in inspector.clients() if f"{each.name}.".startswith(id_of(app, ""))]
         waiting = sum(each.backlog.sizes().due for each in own)
-        message = f"No worker of this app is running; {_wait(waiting)}."
+        message = f"No worker of this app is running; {some(waiting, 'event')} waiting."
         yield {"kind": "no_worker", "app": app, "count": waiting, "message": message}
     if has_worker and (undeclared := set(inspector.undeclared(client))):
         yield from _not_taken(app, client, undeclared)
@@ -30,7 +31,7 @@ def _parked(inspector: Inspector, app: str, runs: ClientId) -> Iterator[Json]:
     for label, count in inspector.count_labelled(runs).items():
         if label.startswith("status=") and label.endswith("/parked"):
             flow = label.removeprefix("status=").removesuffix("/parked")
-            message = f"{count:,} {'run' if count == 1 else 'runs'} of {flow!r} parked, for someone to look at."
+            message = f"{some(count, 'run')} of {flow!r} parked, for someone to look at."
             yield {"kind": "parked", "app": app, "flow": flow, "count": count, "message": message}
 
 
@@ -41,9 +42,6 @@ def _not_taken(app: str, client: ClientId, undeclared: set[str]) -> Iterator[Jso
     if count := sum(stuck.values()):
         what = ", ".join(each.removeprefix(id_of(app, "job", "")) for each in sorted(stuck)[:3])
         verb = "has the function" if client.name == id_of(app, "steps") else "takes"
-        message = f"No running worker {verb} {what}; {'at least ' * (oldest.total() == LOOKED_AT)}{_wait(count)}."
+        waiting = "at least " * (oldest.total() == LOOKED_AT) + some(count, "event")
+        message = f"No running worker {verb} {what}; {waiting} waiting."
         yield {"kind": "no_function", "app": app, "client": client.name, "count": count, "message": message}
-
-
-def _wait(count: int) -> str:
-    return f"{count:,} {'event' if count == 1 else 'events'} waiting"

@@ -23,6 +23,7 @@ from tardis.store.findings import Finding, events_named, listed, only_copy, rang
 from tardis.store.interface import is_copied
 from tardis.store.layout import CHECKPOINT_FOLDER, HEAD_FILE, JOURNAL_FOLDER, Head
 from tardis.store.segments import SLICE
+from tardis.words import some
 
 log = logging.getLogger("tardis.store")
 
@@ -83,7 +84,7 @@ class Recovery:
                 Finding(f"{where} lost {events_named(ranges_of(seqs))}", "rebuilt from the event files")
             )
         if count := rebuild_records(self._journal, self._records, found):
-            problem = f"{where} lost {count:,} record{'' if count == 1 else 's'} of commits, cancels and the like"
+            problem = f"{where} lost {some(count, 'record')} of commits, cancels and the like"
             self.findings.append(Finding(problem, f"rebuilt from {record_files.FOLDER}/"))
         if seqs or count:
             damaged = damaged_stretches(self._journal, found.start, found.end)
@@ -179,9 +180,9 @@ class Recovery:
             return
         try:
             self._directory.make_folder(record_files.FOLDER)
-            for some in in_slices(pointers, SLICE):
-                whole = self._journal.read(list(some.values()))
-                if records := [(at, whole[pointer]) for at, pointer in some.items() if pointer in whole]:
+            for portion in in_slices(pointers, SLICE):
+                whole = self._journal.read(list(portion.values()))
+                if records := [(at, whole[pointer]) for at, pointer in portion.items() if pointer in whole]:
                     self._records.write(records)
         except OSError as error:  # On a full disk the router must start all the same, so that it can be drained.
             log.warning("cannot write %s/: %s", record_files.FOLDER, error)
@@ -200,9 +201,9 @@ def rebuild_records(journal: FileJournal, files: RecordFiles, found: Inspection)
 
 def _put_back(journal: FileJournal, copies: Iterable[Copied], found: Inspection) -> Iterator[bytes]:
     """Write into the journal each copy that it lacks, and yield those lines."""
-    for some in _in_portions(copy for copy in copies if found.start <= copy[0] < found.end):
-        whole = journal.read([pointer_to(position, len(line)) for position, line in some])
-        if absent := [(at, line) for at, line in some if whole.get(pointer_to(at, len(line))) != line]:
+    for portion in _in_portions(copy for copy in copies if found.start <= copy[0] < found.end):
+        whole = journal.read([pointer_to(position, len(line)) for position, line in portion])
+        if absent := [(at, line) for at, line in portion if whole.get(pointer_to(at, len(line))) != line]:
             journal.patch(absent)
             yield from (line for _, line in absent)
 

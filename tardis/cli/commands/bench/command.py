@@ -18,7 +18,8 @@ from tardis.cli.commands.bench.measure import percentile, start_load
 from tardis.cli.commands.bench.roles import Work
 from tardis.cli.commands.bench.workloads import DIGITS, Uniform
 from tardis.cli.options import Duration, json_option, url_option
-from tardis.cli.output.text import print_json, say, some
+from tardis.cli.output.text import print_json, say
+from tardis.words import some
 from tardis_client import Refused, TardisError
 from tardis_client._program.signals import stop_on_signal
 from tardis_client._program.text import printable

@@ -6,8 +6,9 @@ from typing import Any
 import click
 
 from tardis.cli.options import json_option
-from tardis.cli.output.text import print_json, say, some
+from tardis.cli.output.text import print_json, say
 from tardis.cli.shared.apps import load_app
+from tardis.words import some
 from tardis_client._program.text import printable
 from tardis_client.flows import Flow, FlowError
 

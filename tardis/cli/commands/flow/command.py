@@ -17,7 +17,8 @@ from tardis.cli.commands.flow.common import (
 )
 from tardis.cli.commands.flow.requests import cancel, retry, signal
 from tardis.cli.options import json_option, url_option
-from tardis.cli.output.text import print_json, say, some
+from tardis.cli.output.text import print_json, say
+from tardis.words import some
 from tardis_client._program.text import printable
 from tardis_client.flows import App, Run
 from tardis_client.flows.runs import STATUSES

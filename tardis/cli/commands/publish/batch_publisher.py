@@ -10,7 +10,8 @@ from tardis.cli.api.remote import RemoteRouter
 from tardis.cli.commands.publish.bookmark import Bookmark, UnansweredBatch
 from tardis.cli.commands.publish.documents import BadLine
 from tardis.cli.commands.publish.event_lines import EventLine
-from tardis.cli.output.text import say, some
+from tardis.cli.output.text import say
+from tardis.words import some
 from tardis_client import Refused, TardisError
 from tardis_client.protocol import Shard, shard_of
 

@@ -19,7 +19,8 @@ from tardis.cli.commands.publish.batch_publisher import BatchPublisher, with_ret
 from tardis.cli.commands.publish.bookmark import Bookmark, default_path
 from tardis.cli.commands.publish.documents import BadLine
 from tardis.cli.commands.publish.event_lines import EventLine, batches, split_by_router
-from tardis.cli.output.text import print_json, say, some
+from tardis.cli.output.text import print_json, say
+from tardis.words import some
 from tardis_client import TardisError
 from tardis_client._connection.endpoint import Endpoint
 from tardis_client._program.text import printable

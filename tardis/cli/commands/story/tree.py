@@ -9,9 +9,9 @@ from rich.text import Text
 
 from tardis.cli.commands.story.fetch import Event
 from tardis.cli.output.tables import cell, moment
-from tardis.cli.output.text import some
 from tardis.cli.shared.engine import is_engine
 from tardis.cli.shared.trace import state_in_words
+from tardis.words import some
 
 DEEPEST = 12
 """A longer chain of events is indented no further."""
