@@ -16,9 +16,8 @@ from tardis.cli.options import (
     url_option,
     yes_option,
 )
-from tardis.cli.output.text import print_json, say
+from tardis.cli.output.text import print_result, say
 from tardis.words import some
-from tardis_client._program.text import printable
 from tardis_client.protocol import check_client_id, check_pattern
 
 any_types = click.argument("types", metavar="[TYPE]...", nargs=-1)
@@ -61,7 +60,7 @@ def replay(
         else:
             result = jobs.total(jobs.run_if_confirmed(routers, path, body, "Replaying", describe))
         words = f"{'Would replay' if dry_run else 'Replayed'} {some(result['count'], 'event')} to {client_id!r}."
-        _report(result, words, as_json)
+        print_result(result, words, as_json)
         if result["expired"]:
             say(f"Passed over {some(result['expired'], 'event')} that had expired.")
         if result["history_from"]:
@@ -99,7 +98,7 @@ def _change_pause(change: str, client_id: str, body: dict[str, Any], as_json: bo
         paused = sorted({pattern for result in results.values() for pattern in result["paused"]})
         some_types = f"paused for {', '.join(map(repr, paused))}"
         state = "not paused" if not paused else "paused" if "*" in paused else some_types
-        _report({"paused": paused}, f"{client_id!r} is {state}.", as_json)
+        print_result({"paused": paused}, f"{client_id!r} is {state}.", as_json)
         for pattern in body["types"]:
             if all(pattern in result.get("unmatched", ()) for result in results.values()):
                 say(f"{pattern!r} matches no subscription of {client_id!r}, and no type that it has received.")
@@ -133,7 +132,7 @@ def remove(client_id: str, dry_run: bool, yes: bool, as_json: bool, url: str | N
             way_out = "If events keep arriving, --yes discards all that it has by then."
             results = jobs.run_if_confirmed(routers, path, {}, "Discarding", describe, way_out)
         words = f"Would remove {client_id!r} and discard" if dry_run else f"Removed {client_id!r} and discarded"
-        _report(jobs.total(results), f"{words} {_held(jobs.total(results))}.", as_json)
+        print_result(jobs.total(results), f"{words} {_held(jobs.total(results))}.", as_json)
 
 
 def _held(result: dict[str, Any]) -> str:
@@ -147,10 +146,3 @@ def _path(client_id: str, action: str) -> tuple[str, ...]:
 
 def _patterns(types: tuple[str, ...]) -> list[str]:
     return list(map(check_pattern, types)) or ["*"]
-
-
-def _report(result: dict[str, Any], words: str, as_json: bool) -> None:
-    if as_json:
-        print_json(result)
-    else:
-        click.echo(printable(words))

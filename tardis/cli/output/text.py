@@ -19,6 +19,14 @@ def print_json(value: object) -> None:
     click.echo(json_line(value).encode())
 
 
+def print_result(result: object, words: str, as_json: bool) -> None:
+    """Print what a command did: as JSON for a program, or in words for a person."""
+    if as_json:
+        print_json(result)
+    else:
+        click.echo(printable(words))
+
+
 def say(message: str) -> None:
     """Print a message for the person on standard error, apart from the results."""
     print(printable(message), file=sys.stderr, flush=True)

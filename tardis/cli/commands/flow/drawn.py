@@ -10,10 +10,11 @@ import click
 from tardis.cli.api.jobs import confirm
 from tardis.cli.api.remote import RemoteRouter
 from tardis.cli.api.routers import RouterList
+from tardis.cli.commands.flow.common import app_argument, flow_argument
 from tardis.cli.commands.flow.views import all_apps
 from tardis.cli.options import json_option, url_option
 from tardis.cli.output.tables import moment
-from tardis.cli.output.text import print_json, say
+from tardis.cli.output.text import print_json, print_result, say
 from tardis_client._program.text import printable
 from tardis_client.flows import Flow, FlowError
 from tardis_client.flows._names import CATALOG_KEY
@@ -61,8 +62,8 @@ def deploy(file: Path, app_name: str | None, yes: bool, dry_run: bool, as_json: 
 
 
 @click.command()
-@click.argument("app_name", metavar="APP")
-@click.argument("name", metavar="FLOW")
+@app_argument
+@flow_argument
 @click.option("--revision", help="An earlier one, which `tardis flow deploy` can make current again.")
 @url_option
 def download(app_name: str, name: str, revision: str | None, url: str | None) -> None:
@@ -89,8 +90,8 @@ def changing(action: str) -> click.Command:
     """The command for one of `CHANGES`."""
 
     @click.command(action, help=CHANGES[action][0])
-    @click.argument("app_name", metavar="APP")
-    @click.argument("name", metavar="FLOW")
+    @app_argument
+    @flow_argument
     @json_option
     @url_option
     def change(app_name: str, name: str, as_json: bool, url: str | None) -> None:
@@ -104,10 +105,7 @@ def changing(action: str) -> click.Command:
 
 
 def _print(name: str, flow: dict[str, Any], words: str, as_json: bool) -> None:
-    if as_json:
-        print_json({"flow": name} | flow)
-    else:
-        click.echo(printable(f"The flow {name!r} {words}."))
+    print_result({"flow": name} | flow, f"The flow {name!r} {words}.", as_json)
 
 
 def _at_catalog(url: str | None, ask: Callable[[RemoteRouter], Awaitable[Any]]) -> Any:

@@ -8,8 +8,7 @@ import click
 
 from tardis.cli.commands.flow import common
 from tardis.cli.options import json_option, url_option
-from tardis.cli.output.text import print_json, say
-from tardis_client._program.text import printable
+from tardis.cli.output.text import print_result, say
 from tardis_client.flows import App
 from tardis_client.flows._control import Kind
 
@@ -79,18 +78,11 @@ def _request(
     async def ask(app: App) -> None:
         preview = await app.preview(name, key, kind, arguments[0] if kind == "signal" else None, at=wait)
         if dry_run:
-            _print(preview._asdict(), preview.message, as_json)
+            print_result(preview._asdict(), preview.message, as_json)
             raise SystemExit(0 if preview.ok else 1)
         if preview.ok and not as_json:
             say(preview.message)
         code = await send(app, name, key, *arguments, at=wait or preview.at, id=request_id, timeout=timeout)
-        _print({"flow": name, "key": key, "code": code}, ANSWERS.get(code or "", "Done."), as_json)
+        print_result({"flow": name, "key": key, "code": code}, ANSWERS.get(code or "", "Done."), as_json)
 
     common.with_app(url, app_name, name, ask)
-
-
-def _print(fields: dict[str, Any], words: str, as_json: bool) -> None:
-    if as_json:
-        print_json(fields)
-    else:
-        click.echo(printable(words))
