@@ -5,6 +5,8 @@ import secrets
 from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
 
+from tardis.core.client import ClientId
+from tardis.engine.operator import Operator
 from tardis.errors import Refusal
 from tardis.records import Json
 
@@ -29,6 +31,13 @@ class Plan(NamedTuple):
 def stale(change: str) -> Refusal:
     """The refusal of a plan whose facts no longer hold."""
     return Refusal("stale_plan", f"{change} since the count, so nothing was done; count again")
+
+
+def require_subscribed(operator: Operator, client: ClientId, subscribed: set[str]) -> None:
+    """Refuse a plan unless the client id still has just the subscriptions that it had at the count."""
+    operator.require_present(client)
+    if client.subscriptions.keys() != subscribed:
+        raise stale(f"the subscriptions of {client.name!r} have changed")
 
 
 class _Kept:

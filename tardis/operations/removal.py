@@ -13,7 +13,7 @@ from tardis.engine.operator import Operator
 from tardis.engine.router import Router
 from tardis.engine.runtime import give_way
 from tardis.errors import Refusal
-from tardis.operations.plans import Job, Plan, stale
+from tardis.operations.plans import Job, Plan, require_subscribed, stale
 from tardis.operations.selection import Filter
 from tardis.operations.work import act, log
 
@@ -50,7 +50,7 @@ async def count_remove(operator: Operator, client: ClientId) -> Job:
         if not discard_new:
             await _require_counted(client, cut(backlog.pending(), ROWS), pending)
             await _require_counted(client, cut(backlog.dead(), ROWS), dead)
-        _require_subscribed(operator, client, subscribed)
+        require_subscribed(operator, client, subscribed)
         # State is written only by commits, and each of those acks an event.
         if operator.count_states(client) and client.counts.acked != acked:
             raise stale(f"the state that {client.name!r} keeps may have changed")
@@ -76,10 +76,10 @@ async def unsubscribe(
     stranded = await _gather(client, subscriptions.stranded_by(client, patterns))
 
     async def carry_out(discard_new: bool) -> Job:
-        _require_subscribed(operator, client, subscribed)
+        require_subscribed(operator, client, subscribed)
         if not discard_new:
             await _require_counted(client, subscriptions.stranded_by(client, patterns), stranded)
-            _require_subscribed(operator, client, subscribed)
+            require_subscribed(operator, client, subscribed)
         async for step in unsubscribe(router, operator, client, patterns, discard=discard, dry_run=False):
             yield step
 
@@ -106,9 +106,3 @@ async def _require_counted(client: ClientId, slices: Iterable[Sequence[int]], co
     async for seqs in _paced(client, slices):
         if not all(map(counted.__contains__, seqs)):
             raise stale(f"more events of {client.name!r} have arrived or died")
-
-
-def _require_subscribed(operator: Operator, client: ClientId, subscribed: set[str]) -> None:
-    operator.require_present(client)
-    if client.subscriptions.keys() != subscribed:
-        raise stale(f"the subscriptions of {client.name!r} have changed")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tardis.core.client import ClientId
 from tardis.core.seq_set import SeqSet
 from tardis.engine.operator import Operator
-from tardis.operations.plans import Job, Plan, stale
+from tardis.operations.plans import Job, Plan, require_subscribed
 from tardis.store import lines
 
 
@@ -34,9 +34,7 @@ async def replay(
         return
 
     async def carry_out(_: bool) -> Job:
-        operator.require_present(client)
-        if client.subscriptions.keys() != subscribed:
-            raise stale(f"the subscriptions of {client.name!r} have changed")
+        require_subscribed(operator, client, subscribed)
         async for step in replay(operator, client, patterns, since, until, dry_run=False, only=running.counted):
             yield step
 
