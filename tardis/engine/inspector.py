@@ -204,6 +204,12 @@ class Inspector:
         self._before_scan()
         return await self._parts.reader.scan(start, end, needles)
 
+    async def walk(self, start: int, end: int, needles: Needles) -> AsyncIterator[Scan]:
+        """Scan from `start` to `end`, a slice at a time."""
+        while start < end:
+            yield (scan := await self.scan(start, end, needles))
+            start = scan.next
+
     async def scan_back(self, end: int, needles: Needles) -> Scan:
         """Like `scan`, for the slice before `end`."""
         self._before_scan()

@@ -41,7 +41,7 @@ async def replay(
     discarded, cursor = SeqSet(), running.oldest_position
     while cursor < end:
         yield {"count": running.count, "progress": 1.0}
-        scan = await operator.scan(cursor, end, [b'"op":"discard"'])
+        scan = await operator.scan(cursor, end, [lines.op_needle(b"discard")])
         for record in (lines.decode(line) for _, line in scan.lines if lines.has_op(line, b"discard")):
             if record["client"] == client.name:
                 discarded.update(filter(running.counted.__contains__, record["seqs"]))

@@ -94,7 +94,7 @@ class _Page:
 
 
 def _among_copies(needles: Needles, data: bytes) -> list[int]:
-    if b'","op":"copy",' not in data:
+    if lines.op_needle(b"copy") not in data:
         return []
     return list(needles(data) if callable(needles) else lines.offsets_of(data, needles))
 

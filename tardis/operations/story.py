@@ -20,7 +20,7 @@ MAX_DELIVERIES = 10_000
 PREVIEW = 200
 MAX_PASSES = 8
 """Over the copies of events that are older than history."""
-_COPY = b'","op":"copy",'
+_COPY = lines.op_needle(b"copy")
 
 
 @dataclass
@@ -158,9 +158,7 @@ async def _add_survivors(inspector: Inspector, members: _Members, horizon: str, 
 
 
 async def _events(inspector: Inspector, start: int, end: int, needles: Needles) -> AsyncIterator[Json]:
-    while start < end:
-        scan = await inspector.scan(start, end, needles)
-        start = scan.next
+    async for scan in inspector.walk(start, end, needles):
         for record in await inspector.in_thread(partial(_events_in, scan.lines)) if scan.lines else ():
             yield record
 

@@ -212,10 +212,8 @@ async def _records_about(
     inspector: Inspector, seqs: Collection[int], position: int, end: int
 ) -> AsyncIterator[tuple[int, Json]]:
     """Each record that names one of the seqs, with that seq."""
-    needles, wanted = about_seqs(seqs), frozenset(seqs)
-    while position < end:
-        scan = await inspector.scan(position, end, needles)
-        position = scan.next
+    wanted = frozenset(seqs)
+    async for scan in inspector.walk(position, end, about_seqs(seqs)):
         for _, line in scan.lines:
             record = lines.decode(line)
             for seq in wanted.intersection([record.get("seq"), *record.get("seqs", ())]):

@@ -72,10 +72,8 @@ class Causes:
         while position > max(0, end - RECENT):
             position = (await inspector.scan_back(position, lambda _: ())).next
         position = max([position, *(segment.start for segment in inspector.segments()[:1])])
-        while position < end:
-            scan = await inspector.scan(position, end, [b'","op":"event",'])
+        async for scan in inspector.walk(position, end, [lines.op_needle(b"event")]):
             events += await inspector.in_thread(partial(_join, scan.lines, types, links))
-            position = scan.next
         rows = [
             dict(zip(("cause", "client", "type", "count"), (*link, n), strict=True))
             for link, n in links.most_common(MAX_LINKS)

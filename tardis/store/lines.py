@@ -78,6 +78,11 @@ def has_op(line: bytes, op: bytes) -> bool:
     return line.startswith(b'","op":"%b"' % op, _CHECKED_FROM)
 
 
+def op_needle(op: bytes) -> bytes:
+    """Bytes that each record of this kind holds, and that no payload can hold."""
+    return b'","op":"%b",' % op
+
+
 def split(data: bytes, position: int = 0) -> Iterator[tuple[int, bytes]]:
     """Each line with its position. Only b"\\n" ends a line; payloads may hold any other separator."""
     for line in BytesIO(data):
