@@ -10,7 +10,7 @@ import tomli_w
 
 from tardis.records import Json
 from tardis_client.flows import Flow, FlowError
-from tardis_client.flows._catalog.drawn import client_of, edges_of, on_of
+from tardis_client.flows._catalog.drawn import client_of, edges_of, inputs_of
 from tardis_client.flows._names import AppNames
 from tardis_client.flows._values import encode
 from tardis_client.flows.flow import read_text
@@ -68,8 +68,7 @@ def _as_file(flow: Flow) -> Json:
 
 def rights_needed(names: AppNames, flow: Flow) -> Iterator[tuple[str | None, Right, str]]:
     """What a worker must be allowed to do for this flow, and for which step."""
-    inputs = [*edges_of(names, flow), *filter(None, [on_of(flow)])]
-    for step, pattern in inputs:
+    for step, pattern in inputs_of(names, flow):
         yield step, "act_as", client_of(names, flow.name, step)
         yield step, "subscribe", pattern
     for step, pattern in edges_of(names, flow):

@@ -92,7 +92,7 @@ class Deployment:
     def handed_over(self, names: AppNames, flow: Flow, at: float) -> Self:
         """With nothing left but to drain what the code's flow does not take over."""
         on = on_of(flow) if flow.is_stream else None  # The code's components have the same client ids.
-        kept = [*edges_of(names, flow), *filter(None, [on])]
+        kept = inputs_of(names, flow) if flow.is_stream else []
         return replace(
             self._without(kept, at),
             revision=flow.revision,
@@ -150,6 +150,11 @@ def edges_of(names: AppNames, flow: Flow) -> list[Input]:
         found += [(to, names.own("edge", flow.name, source, to)) for _, to in edges(step) if to in flow.steps]
         found += [(source, names.own("keyed", flow.name, source))] if "key" in step else []
     return list(dict.fromkeys(found))
+
+
+def inputs_of(names: AppNames, flow: Flow) -> list[Input]:
+    """The flow's edges, and then its `on`."""
+    return [*edges_of(names, flow), *filter(None, [on_of(flow)])]
 
 
 def client_of(names: AppNames, flow: str, step: str | None) -> str:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from tardis_client import Client, Event, Reject
-from tardis_client.flows._catalog.drawn import Deployment, Period, edges_of, on_of
+from tardis_client.flows._catalog.drawn import Deployment, Period, inputs_of, on_of
 from tardis_client.flows._catalog.reader import MAX_FLOWS, Route, signal_routes
 from tardis_client.flows._interpreter.state import FORMAT
 from tardis_client.flows._names import AppNames
@@ -165,7 +165,7 @@ class CatalogChange:
         if entry and not entry.get("drawn"):
             old = await self._revision(entry["revision"])
             on = on_of(old) if old.is_stream else None
-            inputs = [*edges_of(self._names, old), *filter(None, [on])]
+            inputs = inputs_of(self._names, old) if old.is_stream else []
             periods = [Period(*on, old.revision, 0, None)] if on else []
             return replace(known, revision=old.revision, stopped=False, periods=periods, inputs=inputs)
         return known

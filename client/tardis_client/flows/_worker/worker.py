@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Mapping
 
 from tardis_client import Client, Event
-from tardis_client.flows._catalog.drawn import edges_of, on_of
+from tardis_client.flows._catalog.drawn import inputs_of
 from tardis_client.flows._catalog.reader import Catalog
 from tardis_client.flows._catalog.writer import handle_writes
 from tardis_client.flows._clients import FlowClient
@@ -119,9 +119,7 @@ class AppWorker:
         yield
 
     def _add_component(self, client: Client, flow: Flow, name: str, component: Component) -> None:
-        inputs = [
-            pattern for step, pattern in [*edges_of(self._names, flow), *filter(None, [on_of(flow)])] if step == name
-        ]
+        inputs = [pattern for step, pattern in inputs_of(self._names, flow) if step == name]
 
         @client.lifespan
         async def subscribe() -> AsyncIterator[None]:
