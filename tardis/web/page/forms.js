@@ -8,7 +8,7 @@ import { keep, refresh } from "./resources.js";
 import { adjust, link, route } from "./routes.js";
 
 const ON_A_PHONE = 2;
-const PLAIN = { autocomplete: "off", autocapitalize: "off", spellcheck: "false" };
+export const PLAIN = { autocomplete: "off", autocapitalize: "off", spellcheck: "false" };
 
 /** `options` (pairs of value and label) makes it a select, and `rows` a text area. Times go in and come out as UTC stamps. */
 export function field({ label, hint, options, ...props }) {

@@ -18,8 +18,8 @@ export const flowLink = (app, flow, query) => link(["flows", app, flow], query);
 export const runLink = (app, flow, key) => link(["flows", app, flow, key]);
 export const runsOf = (app) => `flows.${app}.runs`;
 export const componentOf = (app, flow, step) => `flows.${app}.${flow}.${step}`;
-export const flowPath = (app, flow, ...rest) => ["v1/apps", ...[app, "flows", flow, ...rest].map(encodeURIComponent)].join("/");
-export const runPath = (app, flow, key) => clientPath(runsOf(app), `state/${encodeURIComponent(`${flow}:${key}`)}`);
+export const appPath = (...parts) => `v1/apps/${parts.map(encodeURIComponent).join("/")}`;
+export const flowPath = (app, flow, ...rest) => appPath(app, "flows", flow, ...rest);
 export const workers = (status, app) => status.clients.find(({ id }) => id === runsOf(app))?.nodes ?? 0;
 export const stampOf = (seconds) => new Date(seconds * 1000).toISOString();
 
@@ -46,7 +46,7 @@ export function revision(app, id) {
 export const hasCatalog = (status, app) => status.clients.some(({ id, states }) => id === `flows.${app}` && states > 0);
 
 /** The functions and resources of the app's running workers. */
-export const appInfo = (app) => load(`v1/apps/${encodeURIComponent(app)}`, {}, { every: () => 3000 });
+export const appInfo = (app) => load(appPath(app), {}, { every: () => 3000 });
 
 /** The router keeps these as it goes, so they cost the same for any number of runs. */
 export function runCounts(status, app) {
@@ -62,7 +62,6 @@ export function runPage(app, label, cursor, total) {
 }
 
 /** Null if there is no such state. */
-export const stateAt = (path, query, signal) => get(path, query, signal).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
 
 /** `{run, requests, shard}`. It stays the same object until something changes. */
 export function wholeRun(app, flow, key) {

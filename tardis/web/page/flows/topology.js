@@ -5,8 +5,9 @@ import { short, some } from "../format.js";
 import { badge, card, figure, heading, name, notice, table } from "../parts.js";
 import { keep, load } from "../resources.js";
 import { clientLink } from "../routes.js";
-import { componentOf, flowPath } from "./data.js";
-import { flowControls, revisionsCard } from "./editor/index.js";
+import { pauseOf } from "../views/clients.js";
+import { componentOf } from "./data.js";
+import { flowControls, revisionsCard, watchFlow } from "./editor/index.js";
 import { crumbs, noWorker, shardNote, withRevision } from "./flow-parts.js";
 import { graph } from "./graph.js";
 import { START } from "./shape.js";
@@ -49,10 +50,6 @@ export function topology(status, app, flow, { revision, retired }) {
   return [heading(name(flow), { above: crumbs(app), below }), flowControls(app, flow), shardNote(status, app), noWorker(status, app), withRevision(app, revision, draw)];
 }
 
-function pauseOf({ paused = [], unmatched_pauses: unmatched = [] } = {}) {
-  return paused.length > unmatched.length ? (paused.includes("*") ? "Paused" : "Partly paused") : undefined;
-}
-
 function leftBehind({ id, step, pending, dead, nodes }) {
   const held = [pending > 0 && some(pending, "pending event"), dead > 0 && some(dead, "dead letter")].filter(Boolean).join(" and ");
   const fate = pending > 0 && (nodes ? " A worker is still running it." : " No worker is running it.");
@@ -61,7 +58,7 @@ function leftBehind({ id, step, pending, dead, nodes }) {
 
 /** Edges that are gone, into components that are not. */
 function oldInputs(app, flow, rows) {
-  const draining = load(flowPath(app, flow), {}, { every: () => 2000 }).data?.draining ?? [];
+  const draining = watchFlow(app, flow).data?.draining ?? [];
   const line = ({ client, type, unfinished }) =>
     notice("info", [name(rows.find(({ id }) => id === client).step), " still has ", h("a", { href: clientLink(client, "pending", { type }) }, some(unfinished, "unfinished event")), " from an input that this revision does not have."]);
   return draining.filter(({ client }) => rows.some(({ id }) => id === client)).map(line);

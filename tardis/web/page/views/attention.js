@@ -31,20 +31,25 @@ export function attention({ attention: items, attention_more: more }) {
   return card("Needs attention", { aside, kind: "attention" }, items.length ? list : calm);
 }
 
-function appItem({ kind, app, flow, client, message }) {
+function entry(key, { kind, message }, subject, href) {
   const { tone, symbol } = KINDS[kind];
+  const content = [h("span.symbol", { class: tone }, icon(symbol)), h("span", h("strong", subject), " ", h("span", message))];
+  return h("li", { key }, h("a", { href }, content, href && icon("next")));
+}
+
+function appItem(found) {
+  const { kind, app, flow, client } = found;
   const href = flow ? link(["flows", app, flow], { status: "parked" }) : link(["flows"]);
-  const content = [h("span.symbol", { class: tone }, icon(symbol)), h("span", h("strong", flow ? `${app} / ${flow}` : app), " ", h("span", message))];
-  return h("li", { key: `${kind} ${app} ${flow ?? client}` }, h("a", { href }, content, icon("next")));
+  return entry(`${kind} ${app} ${flow ?? client}`, found, flow ? `${app} / ${flow}` : app, href);
 }
 
 function item(found) {
   const { kind, client, type, message } = found;
   if (["parked", "no_worker", "no_function"].includes(kind)) return appItem(found);
-  const { tone, symbol, tab, query } = KINDS[kind];
+  const { tab, query } = KINDS[kind];
   const href = client ? clientLink(client, tab, query) : type ? link(["events"], { type }) : kind === "untaken" && link(["delayed"], { no_subscriber: true });
-  const content = [h("span.symbol", { class: tone }, icon(symbol)), h("span", h("strong", client ?? type ?? (href ? "Delayed events" : "Storage")), " ", h("span", message))];
-  return h("li", { key: `${kind} ${client ?? type} ${["schedule", "blocked_key", "stalled"].includes(kind) ? message.replace(/[\d,]+ /g, "") : ""}` }, h("a", { href }, content, href && icon("next")));
+  const key = `${kind} ${client ?? type} ${["schedule", "blocked_key", "stalled"].includes(kind) ? message.replace(/[\d,]+ /g, "") : ""}`;
+  return entry(key, found, client ?? type ?? (href ? "Delayed events" : "Storage"), href);
 }
 
 /** Losses come first and apart, so that later harmless repairs cannot push them out of sight. */

@@ -57,12 +57,16 @@ function columns(order, withEngine) {
   ];
 }
 
+export function pauseOf({ paused = [], unmatched_pauses: unmatched = [] } = {}) {
+  return paused.length > unmatched.length ? (paused.includes("*") ? "Paused" : "Partly paused") : undefined;
+}
+
 const identity = (client) => h("div.chips", h("a.name.strong", { href: clientLink(client.id) }, client.id), condition(client));
 
 /** Nothing, when there is nothing to say. */
 export function condition(client) {
   return [
-    client.paused.length > client.unmatched_pauses.length && badge("info", client.paused.includes("*") ? "Paused" : "Partly paused"),
+    pauseOf(client) && badge("info", pauseOf(client)),
     client.failing > 0 && badge("warn", "Failing"),
     client.hanging > 0 && badge("warn", "Slow or hung"),
     client.limited > 0 && badge("info", "At a limit"),

@@ -34,7 +34,7 @@
  * @property {Delivery[]} deliveries
  */
 
-const FINISHED = ["acked", "discarded", "cancelled", "expired", "finished"];
+export const FINISHED = ["acked", "discarded", "cancelled", "expired", "finished"];
 
 /** @param {{state: string}} delivery */
 export const isOpen = ({ state }) => !FINISHED.includes(state);

@@ -8,6 +8,7 @@ import { buttons, card, copyButton, empty, few, heading, loaded, moment, name, n
 import { keep, load } from "../resources.js";
 import { clientLink, link, linkHere, route } from "../routes.js";
 import { keyCell, stateBadge, STATES, waitingFor } from "./event-parts.js";
+import { FINISHED } from "./story-tree.js";
 import { mending, stopWords, story } from "./story.js";
 
 /** A longer payload is fetched on request: an unfinished event's trace is read again every second. */
@@ -15,7 +16,6 @@ const PREVIEW = 20_000;
 const DELIVERIES_SHOWN = 20;
 /** The page's clock may be ahead of the router's, so a trace is read often until this long after the due time. */
 const PAST_DUE = 10_000;
-const FINISHED = ["acked", "discarded", "cancelled", "expired", "finished"];
 
 const OUTCOMES = {
   running: ["info", "clock", "is running"],

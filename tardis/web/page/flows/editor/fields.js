@@ -2,6 +2,7 @@
 // The controls of the editor's forms. Each change goes into the draft at once.
 
 import { h } from "../../dom.js";
+import { PLAIN } from "../../forms.js";
 import { redraw } from "../../frames.js";
 import { icon } from "../../icons.js";
 import { asText, put } from "./json.js";
@@ -21,8 +22,6 @@ import { LINE } from "./values.js";
  * @property {boolean} [isBare] Its label is only for those who cannot see where it stands.
  * @property {string} [kind] A class.
  */
-
-const PLAIN = { autocomplete: "off", autocapitalize: "off", spellcheck: "false" };
 
 /** @type {(field: Field, control: unknown, error?: string) => unknown} */
 function labelled({ label, id = label, member, hint, isBare, kind }, control, error) {

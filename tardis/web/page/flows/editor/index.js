@@ -13,6 +13,7 @@ import { symbol } from "./symbols.js";
 export { EDIT } from "./drafts.js";
 export { flowControls } from "./manage.js";
 export { revisionsCard } from "./revisions.js";
+export { watchFlow } from "./router.js";
 
 /** @type {(name: string) => Promise<unknown>} */
 const addStyles = (name) =>

@@ -9,10 +9,11 @@ import { icon } from "../../icons.js";
 import { badge, button, buttons, name as named, notice } from "../../parts.js";
 import { isAdmin, may } from "../../rights.js";
 import { clientLink } from "../../routes.js";
+import { flowPath } from "../data.js";
 import { editorLink, hasChanges } from "./drafts.js";
 import { download } from "./files.js";
 import { byWhom } from "./review.js";
-import { appPath, readDocument, watchFlow } from "./router.js";
+import { readDocument, watchFlow } from "./router.js";
 import { startRun } from "./start.js";
 import { symbol } from "./symbols.js";
 
@@ -40,7 +41,7 @@ const changes = (name, isStream) => ({
 function change(app, name, { version, mode }, action) {
   const { title, done, ...step } = changes(name, mode === "stream")[action];
   const run = () =>
-    post(appPath(app, "flows", name, action), { version }).then(
+    post(flowPath(app, name, action), { version }).then(
       () => done,
       (error) => (error.code === "stale_version" ? { warning: sentence(error.message), text: "Nothing was done. Look at the flow as it is now, and then try again." } : Promise.reject(error)),
     );

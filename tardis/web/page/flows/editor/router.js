@@ -3,6 +3,7 @@
 
 import { clientPath, get, post } from "../../api.js";
 import { load } from "../../resources.js";
+import { appPath, flowPath } from "../data.js";
 
 /**
  * @typedef {{name: string, doc: string | null, undo: string | null, uses: string[], builtin: boolean, settings: string[]}} StepFunction
@@ -38,14 +39,11 @@ import { load } from "../../resources.js";
 
 const POLL = 2000;
 
-/** @type {(...parts: string[]) => string} */
-export const appPath = (...parts) => `v1/apps/${parts.map(encodeURIComponent).join("/")}`;
-
 /** @type {(app: string) => Loading<App>} */
 export const watchApp = (app) => load(appPath(app), {}, /** @type {any} */ ({ every: () => POLL }));
 
 /** @type {(app: string, name: string) => Loading<Entry & Details>} */
-export const watchFlow = (app, name) => load(appPath(app, "flows", name), {}, /** @type {any} */ ({ every: () => POLL }));
+export const watchFlow = (app, name) => load(flowPath(app, name), {}, /** @type {any} */ ({ every: () => POLL }));
 
 /** @type {(app: App, name: string) => Entry | undefined} */
 export const entryIn = ({ flows }, name) => (Object.hasOwn(flows, name) ? flows[name] : undefined);

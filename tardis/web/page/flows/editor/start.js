@@ -5,8 +5,8 @@ import { post } from "../../api.js";
 import { ask } from "../../dialog.js";
 import { name as named } from "../../parts.js";
 import { link } from "../../routes.js";
+import { flowPath } from "../data.js";
 import { stringify } from "./json.js";
-import { appPath } from "./router.js";
 import { OBJECT } from "./values.js";
 
 /** @type {(app: string, flow: string, keyProperty?: string) => void} */
@@ -16,7 +16,7 @@ export function startRun(app, flow, keyProperty) {
 
   /** @type {(props: string, key?: string) => Promise<{key: string, event: object}>} */
   const prepare = async (props, key) => {
-    const preview = await post(appPath(app, "flows", flow, "preview"), { kind: "start", key, props });
+    const preview = await post(flowPath(app, flow, "preview"), { kind: "start", key, props });
     if (!preview.ok) throw new Error(preview.message);
     const id = crypto.getRandomValues(new Uint32Array(3)).join("-");
     const payload = `{"props":${props},"ask":"${id}"${preview.at == null ? "" : `,"at":${JSON.stringify(preview.at)}`}}`;
