@@ -5,7 +5,7 @@ from typing import Any
 
 from benchmarks import machine
 from tardis.cli.commands.bench.roles import PACE
-from tardis.cli.output.text import some
+from tardis.words import some
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 

@@ -16,7 +16,8 @@ from benchmarks.flows import postgres
 from benchmarks.server import Server, new_server
 from benchmarks.systems import tardis
 from tardis.cli.commands.bench.driver import LoadFailed
-from tardis.cli.output.text import say, some
+from tardis.cli.output.text import say
+from tardis.words import some
 
 ROOT = Path(__file__).parents[2]
 TARGET = 6.0
