@@ -110,6 +110,9 @@ def is_marked(page, step):
 
 
 async def drag(page, source, target, position=None):
+    # The first hover lets the last edit be drawn. Its check may then put a list of mistakes where the source was.
+    await source.hover()
+    await expect(page.locator(".verdict")).to_have_attribute("aria-busy", "false")
     await source.hover()
     await page.mouse.down()
     for _ in range(2):  # The first move begins the drag.

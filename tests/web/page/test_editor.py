@@ -286,6 +286,23 @@ async def test_forks_transactions_maps_and_built_in_steps_are_made_changed_and_d
         assert (await app.result("expense", key, timeout=30)).status == "done"
 
 
+async def test_the_drawing_stays_where_it_is_while_the_list_of_mistakes_comes_and_goes(router, open_page):
+    steps = {f"s{number}": {"run": "pay@1", "next": f"s{number + 1}"} for number in range(12)}
+    async with office(router):
+        await deploy(router, {"name": "expense", "start": "s0", "steps": steps | {"s12": {"run": "pay@1"}}})
+        page = await open_page(editor_url(router), **DESKTOP)
+        await box(page, "s12").click()
+        await is_sound(page)
+        places = []
+        for function, verdict in (("publish@1", "1 mistake"), ("pay@1", "No mistakes")):
+            await page.locator(".canvas").evaluate("(canvas) => canvas.scrollTo(0, canvas.scrollHeight)")
+            places.append(await box(page, "s0").bounding_box())
+            await field(page, "Function").select_option(function)
+            await expect(page.locator(".verdict")).to_have_text(verdict)
+            places.append(await box(page, "s0").bounding_box())
+        assert places == [places[0]] * 4
+
+
 async def test_the_forms_have_a_field_for_every_member_of_the_schema(router, open_page):
     async def has_fields(readers):
         for member in readers.keys() - {"name", "steps"}:
