@@ -383,6 +383,18 @@ def test_a_plain_event_gets_its_attributes_from_the_router(shared_router, name):
     assert event["tardisseq"] == str(receipt["seq"])
 
 
+def test_a_pull_gives_cause_group_timer_and_expiry_and_passing_the_event_on_drops_them(shared_router, name):
+    fields = {"cause": "order 1", "group": "Müller", "timer": name, "expires": "2999-01-01T00:00:00.000000Z"}
+    shared_router.publish(name, "hi", delay=0.01, **fields)
+    event, binary = pull(shared_router, name, "structured").json(), pull(shared_router, name, "binary")
+    assert {field: event[f"tardis{field}"] for field in fields} == fields
+    assert {field: unquote(binary.headers[f"ce-tardis{field}"]) for field in fields} == fields
+
+    publish(shared_router, STRUCTURED, event)
+    again = pull(shared_router, name, "structured").json()
+    assert again.keys() == event.keys() - {f"tardis{field}" for field in fields}
+
+
 def test_a_pulled_event_that_is_passed_on_leaves_its_lease_behind(shared_router, name):
     shared_router.publish(name, "hi", headers={"X-Note": "a"})
     first = pull(shared_router, name, "structured").json()

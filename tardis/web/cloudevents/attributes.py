@@ -12,7 +12,11 @@ NAME = re.compile("[a-z0-9]+")
 INTEGERS = range(-(2**31), 2**31)
 
 OF_DELIVERY = ("tardislease", "tardisleaseseconds", "tardisattempt", "tardisid", "tardisseq", "tardispublisher")
-"""Set by each pull, so an event that is passed on does not keep them."""
+"""Set by each pull."""
+OF_FIELDS = {f"tardis{field}": field for field in ("cause", "group", "timer", "expires")}
+"""Set by a pull to these fields of the event, if it has them."""
+OF_ROUTER = (*OF_DELIVERY, *OF_FIELDS)
+"""An event that is passed on keeps none of these."""
 LITERALS = "tardis-literals"
 """The header that names the extensions which are integers or booleans, since a header is text."""
 UNPREFIXED = {"datacontenttype": "content-type", "traceparent": "traceparent", "tracestate": "tracestate"}

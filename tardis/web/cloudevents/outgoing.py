@@ -26,7 +26,7 @@ MAX_BINARY_HEADERS = 7 * 1024
 """With the router's own headers, this stays under the 8 KiB at which many HTTP clients and proxies give up."""
 
 _SAFE_IN_HEADERS = punctuation.replace('"', "").replace("%", "")
-_NOT_FROM_HEADERS = ("specversion", "type", "partitionkey", *attributes.OF_DELIVERY)
+_NOT_FROM_HEADERS = ("specversion", "type", "partitionkey", *attributes.OF_ROUTER)
 _ATTRIBUTE_OF = {header: name for name, header in attributes.UNPREFIXED.items()}
 
 
@@ -63,6 +63,7 @@ def _translate(event: Json, lease_seconds: float) -> tuple[dict[str, Value], Dat
         if OTHER_HEADERS in given:
             headers[PREFIX + OTHER_HEADERS] = attributes.as_text(given[OTHER_HEADERS])
         given[OTHER_HEADERS] = json.dumps(headers, separators=(",", ":"))  # In ASCII, so any character is allowed.
+    given |= {name: _string(event[field]) for name, field in attributes.OF_FIELDS.items() if field in event}
     return given | {
         "tardislease": event["lease"],
         "tardisleaseseconds": f"{lease_seconds:g}",

@@ -99,5 +99,6 @@ def _cloudevents() -> dict[str, Schema]:
         },
     }
     delivery = dict.fromkeys(attributes.OF_DELIVERY, text) | {"tardisattempt": {"type": "integer"}}
-    leased = {"allOf": [ref("CloudEvent"), {"type": "object", "required": [*delivery], "properties": delivery}]}
+    added = delivery | dict.fromkeys(attributes.OF_FIELDS, text)
+    leased = {"allOf": [ref("CloudEvent"), {"type": "object", "required": [*delivery], "properties": added}]}
     return {"CloudEvent": event, "LeasedCloudEvent": leased}
