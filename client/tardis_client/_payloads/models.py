@@ -12,6 +12,7 @@ from itertools import islice, product
 from types import UnionType
 from typing import TYPE_CHECKING, Annotated, Any, Union, get_args, get_origin
 
+from tardis_client._payloads.decimals import quote_long_decimals
 from tardis_client._payloads.equality import MISSING, Difference, first_difference, walk
 from tardis_client.errors import Reject
 
@@ -59,9 +60,12 @@ def parser(annotation: Any, names: Mapping[str, Any]) -> Callable[[str], object]
     except (PydanticUndefinedAnnotation, PydanticUserError) as error:
         raise TypeError(f"a payload cannot be parsed as {shown}: {error.message}") from None
 
+    def validate(text: str) -> object:
+        return adapter.validate_json(text, by_name=True)
+
     def parse(payload: str) -> object:
         try:
-            return adapter.validate_json(payload, by_name=True)
+            return validate(quote_long_decimals(payload, validate))
         except ValidationError as error:
             raise Reject(f"the payload does not fit {shown}: {error}") from None
 
