@@ -4,8 +4,6 @@ import signal
 import subprocess
 import sys
 
-import pytest
-
 from tests.guides import ROOT
 from tests.harness import wait_for
 
@@ -47,7 +45,6 @@ def test_it_publishes_and_runs_a_worker_without_what_only_unix_has(router, spawn
     assert refused.popen.wait(30) == 1 and "on Windows a worker is one process" in refused.stderr
 
 
-@pytest.mark.timeout(300)
 def test_the_type_checker_finds_nothing_missing_on_windows(tmp_path):
     command = [sys.executable, "-m", "mypy", "--platform=win32", f"--cache-dir={tmp_path}", "client/tardis_client"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

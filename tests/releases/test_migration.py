@@ -5,8 +5,6 @@ import shutil
 import time
 from pathlib import Path
 
-import pytest
-
 from tardis.store import event_file
 from tests.faults.stopped import running
 from tests.faults.witness import Witness
@@ -31,7 +29,6 @@ async def opened(data, disk=None):
     return held, event_files(data)
 
 
-@pytest.mark.timeout(600)  # It starts a router on each of hundreds of directories.
 async def test_the_releases_files_become_readable_wherever_a_kill_falls(tmp_path, monkeypatch):
     ended = json.loads((STORED / "facts.json").read_text())["directory"]["ended"]
     real, ahead = time.time, ended - time.time()

@@ -25,7 +25,6 @@ ENDINGS = {
 }
 
 
-@pytest.mark.timeout(400)
 async def test_a_thousand_sagas_end_whole_while_workers_and_the_router_are_killed(
     start_router, spawn, clients, tmp_path
 ):
