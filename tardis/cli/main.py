@@ -42,9 +42,11 @@ COMMANDS = {
     "backup": "backup",
     "migrate": "migrate",
 }
-ID_OPTIONS = {"publish": "--publisher"} | dict.fromkeys(
-    ["subscribe", "unsubscribe", "shell", "forward", "pending", "dead", "replay", "pause", "resume", "remove"], "--id"
-)
+ID_OPTIONS = {
+    "publish": "--publisher",
+    **dict.fromkeys(["subscribe", "unsubscribe", "shell", "forward", "pending", "dead", "schedule"], "--id"),
+    **dict.fromkeys(["replay", "pause", "resume", "remove"], "--id"),
+}
 """For each command that acts as a client id, the option that names it."""
 
 

@@ -59,6 +59,7 @@ def test_a_command_that_is_refused_for_its_client_id_names_the_option_and_the_to
         ["--publisher", "publish", "--file", "events.jsonl"],
         ["--id", "shell"],
         ["--id", "subscribe", "--id", "other", "t"],
+        ["--id", "schedule", "run", "--id", "other", "nightly"],
         ["--id", "forward", "--id", "other", "--to", router.url, "t"],
     ]:
         done = router.cli(*command, env=env, input="")
