@@ -63,7 +63,7 @@ def test_a_providers_webhook_counts_once_however_late_and_different_its_repeats(
     wait_for(lambda: deliver("p1") == 204 and len(stored("bank.webhook")) > 1)
     deliver("p2")
     wait_for(lambda: router.counts("inbox")["acked"] == len(stored("bank.webhook")))
-    assert sorted(stored("payment.received")) == ['{"payment":"p1"}', '{"payment":"p2"}']
+    assert sorted(json.loads(body)["data"]["payment"] for body in stored("payment.received")) == ["p1", "p2"]
 
 
 def test_customers_get_signed_webhooks_and_none_at_a_private_address(router, spawn, tmp_path):
@@ -78,7 +78,7 @@ def test_customers_get_signed_webhooks_and_none_at_a_private_address(router, spa
         code = tmp_path / "hooks.py"
         code.write_text(code.read_text().replace(".is_global", ".is_loopback"))
         for name in ("acme", "gone", "busy"):
-            router.publish("webhook.wanted", {"for": f"{name} \u20ac"}, group=name)
+            router.publish("webhook.wanted", {"for": f"{name} \u20ac"}, group=name, id=f"{name} Zo\xeb")
         spawn([*TARDIS, "worker", "hooks:hooks"], {"TARDIS_URL": router.url})
         wait_for(lambda: [router.counts("hooks")[name] for name in ("acked", "dead", "failed")] == [1, 1, 3])
     assert {each.path: Webhook(SECRET).verify(each.body, each.headers)["for"] for each in customers.requests} == {

@@ -1,6 +1,7 @@
 import os
 
 INSTALLED_APPS = ["tardis_client.django", "warehouse"]
+USE_TZ, TIME_ZONE = False, None  # Logs then have the machine's time, as those of the other services do.
 DATABASES = {
     "default": {
         "ENGINE": "django.db.backends.sqlite3",
