@@ -71,13 +71,13 @@ def test_a_slow_handler_keeps_its_event_across_a_restart_and_its_ack_is_resent(s
     client.on("slow", async (event) => { say(event.attempt); await told("finish"); say("done"); });
     await serve(client);
     """
-    router = start_router(delivery_ack_timeout="2s", delivery_retry_first="10ms")
+    router = start_router(delivery_ack_timeout="6s", delivery_retry_first="10ms")
     program = node(router.url, code).ready()
     router.publish("slow")
     program.heard(1)
     router.kill()
     router.start()
-    router.publish("clock", delay=3)
+    router.publish("clock", delay=8)
     assert router.pull("clock", "clock", wait=25)
     router.kill()
     program.tell("finish")

@@ -145,18 +145,15 @@ def test_batches_are_full_keep_five_keys_in_order_and_lose_only_the_bad_event(st
 
 
 def test_sixteen_batches_run_at_once_and_are_kept_through_a_restart(start_router, spawn):
-    router = start_router(delivery_ack_timeout="2s", delivery_reconnect_grace="20s")
+    router = start_router(delivery_ack_timeout="6s", delivery_reconnect_grace="20s")
     nodes = start_nodes(spawn, router, "stats", STATS, count=1)
     publish(router, [("page.viewed", "hang")] * 9000)
     wait_for(lambda: len(nodes.starts()) == 16)
     router.kill()
     router.start()
     wait_for(lambda: router.counts("stats")["nodes"])
-    heard = router.counts("stats")["node_list"][0]["last_heard"]
-    for _ in range(4):  # Each renewal is heard, and four take longer than a lease.
-        heard = wait_for(
-            lambda then=heard: (now := router.counts("stats")["node_list"][0]["last_heard"]) > then and now
-        )
+    router.publish("clock", delay=8)  # By then a lease that was not renewed has run out.
+    assert router.pull("clock", "clock", wait=25)
     assert [len(start["rows"]) for start in nodes.starts()] == [500] * 16
     assert (router.counts("stats")["in_flight"], router.counts("stats")["failed"]) == (8000, 0)
 

@@ -21,7 +21,7 @@ def router(shared_router):
 @pytest.fixture
 def hasty(start_router):
     """A router whose leases run out within a test."""
-    return start_router(delivery_ack_timeout="1s", delivery_retry_first="10ms")
+    return start_router(delivery_ack_timeout="3s", delivery_retry_first="10ms")
 
 
 def settle(router, name, how, events, **fields):

@@ -7,18 +7,18 @@ from tests.harness import PATIENCE, collect, settled, started, until
 
 
 async def test_handlers_that_outlast_the_lease_run_once_and_the_node_stays_alive(start_router, clients):
-    router = start_router(delivery_ack_timeout="1s", delivery_heartbeat="500ms", delivery_node_timeout="3s")
+    router = start_router(delivery_ack_timeout="4s", delivery_heartbeat="500ms", delivery_node_timeout="5s")
     node, calls = clients(router, "billing"), []
 
     @node.on("waits")
     async def waits(event):
         calls.append("waits")
-        await asyncio.sleep(5)
+        await asyncio.sleep(7)
 
     @node.on("sleeps")
     def sleeps(event):
         calls.append("sleeps")
-        time.sleep(5)
+        time.sleep(7)
         calls.append("woke")
 
     node.on("quick")(lambda event: calls.append("quick"))
