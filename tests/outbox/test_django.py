@@ -107,6 +107,8 @@ def test_commits_reach_the_apps_handlers_and_rollbacks_do_not(project, router, s
     relay = spawn([*project.command, "tardis_relay", "--id", "site"], project.env)
     worker = spawn([*project.command, "tardis_worker", "--max-events", "1"], project.env)
     router.start()
+    for start in range(1, 4):  # Each of the four events takes a process of its own.
+        wait_for(lambda start=start: worker.stdout.count("Found the handlers") >= start)
     wait_for(lambda: worker.stdout.count("mailed") == 2)
     assert (relay.stop(), worker.stop()) == (0, 0)
     assert "Traceback" not in relay.stderr + worker.stderr
