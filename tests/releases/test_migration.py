@@ -20,7 +20,8 @@ def event_files(data):
 async def opened(data, disk=None):
     """What a router that starts on the directory finds, and the files that it leaves."""
     async with running(data, disk, min_free=0, keep_files=10_000, history="3650d") as engine:
-        await until(lambda: json.loads((data / "head.json").read_text())["filed"])
+        # A witness copies the whole directory at each write, which takes long.
+        await until(lambda: json.loads((data / "head.json").read_text())["filed"], timeout=300)
         await engine.parts.upkeep.examine()
         ledger = engine.parts.ledger
         assert list(ledger.repairs) == [], data
