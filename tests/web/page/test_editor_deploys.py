@@ -19,6 +19,7 @@ from tests.web.page.drawing import (
     deployed,
     dialog,
     download,
+    editor_url,
     entry,
     field,
     has_steps,
@@ -39,6 +40,22 @@ async def signed_in(open_page, router, token):
     await page.get_by_label("Token").fill(token)
     await page.keyboard.press("Enter")
     return page
+
+
+async def test_a_deploy_whose_answer_comes_after_the_editor_has_seen_it_leads_to_the_flows_page(router, open_page):
+    async def answer_late(route):
+        answer = await route.fetch()
+        await page.wait_for_function(
+            "() => Object.values(localStorage).some((draft) => JSON.parse(draft).now.revision)"
+        )
+        await route.fulfill(response=answer)
+
+    async with office(router):
+        page = await open_page(editor_url(router), **DESKTOP)
+        await page.route("**/deploy", answer_late)
+        await item(page, "pay@1").click()
+        await confirm_deploy(page)
+        assert await page.evaluate("localStorage.length") == 0
 
 
 async def test_an_admin_goes_back_a_revision_stops_resumes_and_hands_over(start_router, open_page):

@@ -6,7 +6,7 @@ import { h } from "../../dom.js";
 import { name as named } from "../../parts.js";
 import { link } from "../../routes.js";
 import { conflictStep } from "./conflict.js";
-import { draftOf, dropDraft } from "./drafts.js";
+import { draftOf, dropDraft, hasChanges } from "./drafts.js";
 import { bullets, effectOn, refusal, warningFor } from "./review.js";
 import { check, deploy, readEntry } from "./router.js";
 
@@ -34,8 +34,8 @@ async function review(editor) {
         if (/** @type {{code?: string}} */ (error).code === "stale_version") return review(editor);
         throw error;
       }
-      // The dialog can be hidden meanwhile, and the draft edited further.
-      if (draftOf(app, name)?.now.text === text) {
+      // Meanwhile the draft may have been edited further, behind a hidden dialog, or have become the stored revision.
+      if (draftOf(app, name)?.now.text === text || !hasChanges(app, name)) {
         dropDraft(app, name);
         if (document.querySelector(".editor")) location.hash = link(["flows", app, name]);
       }
