@@ -53,7 +53,8 @@ async def test_a_deploy_whose_answer_comes_after_the_editor_has_seen_it_leads_to
     async with office(router):
         page = await open_page(editor_url(router), **DESKTOP)
         await page.route("**/deploy", answer_late)
-        await item(page, "pay@1").click()
+        await item(page, "Wait").click()
+        await field(page, "Timeout").fill("1h")  # The stored revision has this in seconds.
         await confirm_deploy(page)
         assert await page.evaluate("localStorage.length") == 0
 

@@ -128,7 +128,7 @@ async def test_only_a_token_that_may_discard_can_withdraw_a_queued_request(start
 
     async def signed_in(token):
         page = await open_page(router.url + RUN, provokes=["401"])
-        await page.locator("input").fill(token)
+        await page.get_by_label("Token").fill(token)
         await page.keyboard.press("Enter")
         await says(page, "manager", "waiting")
         return page
