@@ -103,7 +103,7 @@ async def _fill(server: Server, url: str, size: int) -> int:
     numbers, everyday, handled = count(), Everyday(), asyncio.Queue[None]()
 
     def journal() -> int:
-        return sum(path.stat().st_size for path in server.folder.glob("**/journal/*"))
+        return sum(path.stat().st_size for path in server.folder.glob("data/journal/*"))
 
     def next_event() -> NewEvent:
         event_type, payload, key, _, headers = everyday.message(number := next(numbers))
