@@ -6,7 +6,7 @@ Pydantic reads every number with a point or an exponent as a float first, and re
 import re
 from collections.abc import Callable, Container
 
-_MANY_DIGITS = re.compile(r"[0-9.]{16}")
+_MANY_DIGITS = re.compile(r"[0-9][0-9.]{15}")
 """A float holds any number of up to 15 digits."""
 _STRING_OR_NUMBER = re.compile(r'"(?:[^"\\]++|\\.)*+"?|-?[0-9]++((?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?)')
 
