@@ -4,6 +4,8 @@ import re
 from datetime import date
 from typing import NamedTuple
 
+from tardis.records import OPTION_FIELDS
+
 Value = str | int | bool
 
 PREFIX = "ce-"
@@ -13,10 +15,12 @@ INTEGERS = range(-(2**31), 2**31)
 
 OF_DELIVERY = ("tardislease", "tardisleaseseconds", "tardisattempt", "tardisid", "tardisseq", "tardispublisher")
 """Set by each pull."""
-OF_FIELDS = {f"tardis{field}": field for field in ("cause", "group", "timer", "expires")}
+OF_FIELDS = {f"tardis{field}": field for field in ("cause", *OPTION_FIELDS)}
 """Set by a pull to these fields of the event, if it has them."""
 OF_ROUTER = (*OF_DELIVERY, *OF_FIELDS)
 """An event that is passed on keeps none of these."""
+NOT_IN_HEADERS = ("specversion", "type", "partitionkey", *OF_ROUTER)
+"""Attributes that are neither kept in an event's headers nor taken from them."""
 LITERALS = "tardis-literals"
 """The header that names the extensions which are integers or booleans, since a header is text."""
 UNPREFIXED = {"datacontenttype": "content-type", "traceparent": "traceparent", "tracestate": "tracestate"}

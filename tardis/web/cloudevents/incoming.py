@@ -134,7 +134,7 @@ def _event(given: dict[str, Value], content: Data) -> models.Event:
     headers = {
         attributes.UNPREFIXED.get(name, PREFIX + name): attributes.as_text(value)
         for name, value in given.items()
-        if name not in ("specversion", "type", "partitionkey", *attributes.OF_ROUTER)
+        if name not in attributes.NOT_IN_HEADERS
     }
     if literals := [n for n, value in given.items() if not isinstance(value, str) and n not in attributes.OF_ROUTER]:
         headers[attributes.LITERALS] = " ".join(literals)

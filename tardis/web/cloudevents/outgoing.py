@@ -26,7 +26,6 @@ MAX_BINARY_HEADERS = 7 * 1024
 """With the router's own headers, this stays under the 8 KiB at which many HTTP clients and proxies give up."""
 
 _SAFE_IN_HEADERS = punctuation.replace('"', "").replace("%", "")
-_NOT_FROM_HEADERS = ("specversion", "type", "partitionkey", *attributes.OF_ROUTER)
 _ATTRIBUTE_OF = {header: name for name, header in attributes.UNPREFIXED.items()}
 
 
@@ -97,7 +96,10 @@ def _take_attributes(headers: dict[str, str]) -> dict[str, Value]:
         name = _ATTRIBUTE_OF.get(header, header.removeprefix(PREFIX))
         by_accident = name == header and name in attributes.RULES
         if not (
-            by_accident or name in taken or name in _NOT_FROM_HEADERS or attributes.fault_in(name, headers[header])
+            by_accident
+            or name in taken
+            or name in attributes.NOT_IN_HEADERS
+            or attributes.fault_in(name, headers[header])
         ):
             taken[name] = headers.pop(header)
     literals = {
