@@ -61,8 +61,6 @@ export function runPage(app, label, cursor, total) {
   return load(clientPath(runsOf(app), "state"), { label, cursor, limit: RUNS_SHOWN }, { every: () => pause, read });
 }
 
-/** Null if there is no such state. */
-
 /** `{run, requests, shard}`. It stays the same object until something changes. */
 export function wholeRun(app, flow, key) {
   let last = {};
