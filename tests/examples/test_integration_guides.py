@@ -64,6 +64,7 @@ def test_a_providers_webhook_counts_once_however_late_and_different_its_repeats(
     deliver("p2")
     wait_for(lambda: router.counts("inbox")["acked"] == len(stored("bank.webhook")))
     assert sorted(json.loads(body)["data"]["payment"] for body in stored("payment.received")) == ["p1", "p2"]
+    assert set(stored("payment.received")) <= set(stored("bank.webhook"))
 
 
 def test_customers_get_signed_webhooks_and_none_at_a_private_address(router, spawn, tmp_path):
